@@ -1,0 +1,35 @@
+"""Fast, exact pretraining data for ALBERT, BERT and GPT-style models.
+
+The names in `__all__` and the commands are the public surface; every submodule is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from albert_prep.errors import AlbertPrepError
+
+if TYPE_CHECKING:
+    from albert_prep.cache.token_cache import TokenCache
+    from albert_prep.loading.numpy_reader import load_numpy
+    from albert_prep.loading.tf_reader import load_dataset, make_input_fn
+
+__version__ = "0.1.0"
+__all__ = ["AlbertPrepError", "TokenCache", "load_dataset", "load_numpy", "make_input_fn"]
+
+# Imported on first use, so that `import albert_prep` loads neither Numba nor TensorFlow.
+_HOMES = {
+    "TokenCache": "cache.token_cache",
+    "load_dataset": "loading.tf_reader",
+    "load_numpy": "loading.numpy_reader",
+    "make_input_fn": "loading.tf_reader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'albert_prep' has no attribute {name!r}")
+    return getattr(import_module(f"albert_prep.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Looking at data: plan, inspect, verify and report."""

@@ -1,0 +1,1 @@
+"""The token cache: Parquet chunks, the ledger, and reading them back."""

@@ -1,0 +1,1 @@
+"""Flags in, words out: the only code that prints or exits."""

@@ -1,0 +1,1 @@
+"""From files to documents: globs, splits, decoding, formats and sentences."""

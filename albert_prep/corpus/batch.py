@@ -1,0 +1,55 @@
+"""Text on its way to a tokenizer: many documents in a few flat arrays."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Kernels load whole machine words, so they may look this far past the last sentence.
+PADDING = 32
+
+
+@dataclass(frozen=True)
+class TextBatch:
+    """Whole documents, each of at least one sentence, in corpus order.
+
+    Sentence i is `data[starts[i]:ends[i]]`, which is valid UTF-8. Sentences do not overlap, what
+    lies between them means nothing, and at least PADDING bytes follow the last. Document d is
+    sentences `documents[d]` up to `documents[d + 1]`. All arrays are contiguous and writable,
+    since Numba compiles a kernel anew for any other kind.
+    """
+
+    data: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    documents: NDArray[np.int64]
+    # True for text with blank lines between documents. There a line that normalizes to nothing
+    # also ends a document, which only the tokenizer can tell.
+    blank_ends_document: bool = False
+
+    @classmethod
+    def of(cls, documents: Iterable[Sequence[str]]) -> "TextBatch":
+        """A batch from documents given as lists of sentences."""
+        encoded = [[sentence.encode() for sentence in doc] for doc in documents if doc]
+        sentences = [sentence for document in encoded for sentence in document]
+        offsets = np.cumsum([0, *map(len, sentences)], dtype=np.int64)
+        data = np.frombuffer(bytearray().join([*sentences, bytes(PADDING)]), np.uint8)
+        firsts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+        return cls(data, offsets[:-1], offsets[1:], firsts)
+
+    @property
+    def text_bytes(self) -> int:
+        """The size of all sentences together."""
+        return int((self.ends - self.starts).sum())
+
+    def sentences(self, which: NDArray[np.int64] | slice = slice(None)) -> list[str]:
+        """The chosen sentences, by default all, as strings."""
+        data = self.data.data
+        bounds = zip(self.starts[which].tolist(), self.ends[which].tolist(), strict=True)
+        return [str(data[start:end], "utf-8") for start, end in bounds]
+
+    def to_lists(self) -> list[list[str]]:
+        """The inverse of `of`."""
+        sentences, firsts = self.sentences(), self.documents.tolist()
+        return [sentences[firsts[d] : firsts[d + 1]] for d in range(len(firsts) - 1)]

@@ -1,0 +1,35 @@
+"""The errors that a user can mend. A message names the thing, its value, and what to do."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class AlbertPrepError(Exception):
+    """Bad input, damaged data or a failed run. The commands print it and exit with status 1."""
+
+
+class UsageError(AlbertPrepError, ValueError):
+    """A flag or argument that is wrong whatever the data holds. Exit status 2."""
+
+
+class MissingExtraError(AlbertPrepError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """A sentence that suggests the known word nearest to `word`, or nothing."""
+    near = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {prefix}{near[0]}?" if near else ""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wraps the import of an optional dependency, to say how to install it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {error.name}, which is not installed. Install albert_prep with "
+            f"its [{extra}] extra: in a checkout, pip install '.[{extra}]'."
+        ) from None

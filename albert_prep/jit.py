@@ -1,0 +1,126 @@
+"""How kernels are declared, and the few machine operations that Numba lacks.
+
+A kernel is a Numba function over flat arrays. Nothing checks its indices, so its caller makes
+room first. Set NUMBA_BOUNDSCHECK=1 and an empty NUMBA_CACHE_DIR to test with checks.
+"""
+
+import functools
+import os
+import stat
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
+UInt64s = NDArray[np.uint64]
+Floats = NDArray[np.float64]
+# A scalar inside a kernel. NumPy's type hints do not describe Numba's integer arithmetic.
+Scalar = Any
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compiles on first use, keeps the machine code on disk, and runs without the GIL."""
+    # Numba notices an edit to a kernel's own file only, not to the helpers compiled into it.
+    function.__qualname__ += f"_{_imported_code(function.__module__):08x}"
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    for folder in (lambda: numba.config.CACHE_DIR, _private_folder):
+        usual = numba.config.CACHE_DIR
+        try:
+            numba.config.CACHE_DIR = folder()
+            return cast(F, numba.njit(cache=True, **options)(function))
+        except (RuntimeError, OSError):  # neither the install nor the home folder is writable
+            continue
+        finally:
+            numba.config.CACHE_DIR = usual
+    return cast(F, numba.njit(**options)(function))
+
+
+def helper(function: F) -> F:
+    """A function that only kernels call, and that allocates nothing.
+
+    It gets no Python entry point, which is most of a small function's compile time, and no
+    reference counting, which would cost two atomic operations for each array that it is passed.
+    """
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(F, numba.njit(error_model="numpy", forceinline=True, **options)(function))
+
+
+@functools.cache
+def _imported_code(module: str) -> int:
+    """A checksum of the files from which `module` imports compiled code, however indirectly."""
+    homes = {
+        getattr(value, "__module__", "")
+        for value in vars(sys.modules[module]).values()
+        if numba.extending.is_jitted(value)
+    }
+    checksum = 0
+    for home in sorted((homes | {__name__}) - {module}):
+        source = Path(str(sys.modules[home].__file__)).read_bytes()
+        checksum = zlib.crc32(source, checksum ^ _imported_code(home))
+    return checksum
+
+
+def _private_folder() -> str:
+    """A cache under the temporary folder. It holds code, so no other user may write to it."""
+    folder = os.path.join(tempfile.gettempdir(), f"albert_prep-kernels-{os.getuid()}")
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    status = os.lstat(folder)
+    if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError(folder)
+    return folder
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, bits: int) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), ir.IntType(bits).as_pointer())
+
+
+def _load64(_: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, 64), align=1)
+
+    return types.uint64(data, types.int64), generate
+
+
+def _store64(_: Any, data: Any, at: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments, 64), align=1)
+        return context.get_dummy_value()
+
+    return types.void(data, types.int64, types.uint64), generate
+
+
+def _trailing_zeros(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
+
+    return types.int64(types.uint64), generate
+
+
+def _count_ones(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.uint64), generate
+
+
+# These are LLVM's own operations, so they work on every little-endian processor.
+# load64(array, i) and store64(array, i, value) touch the 8 bytes that start at element i.
+load64: Callable[[NDArray[Any], Scalar], Scalar] = intrinsic(_load64)
+store64: Callable[[NDArray[Any], Scalar, Scalar], None] = intrinsic(_store64)
+trailing_zeros: Callable[[Scalar], Scalar] = intrinsic(_trailing_zeros)
+count_ones: Callable[[Scalar], Scalar] = intrinsic(_count_ones)

@@ -1,0 +1,1 @@
+"""Readers that feed a trainer: tf.data and NumPy."""

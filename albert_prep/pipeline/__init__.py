@@ -1,0 +1,1 @@
+"""The Beam graph, its runners and staging."""

@@ -1,0 +1,1 @@
+"""From cached tokens to TFRecord shards: pairs, masks, encoding and the manifest."""

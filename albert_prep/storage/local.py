@@ -1,0 +1,117 @@
+"""Storage on a local disk."""
+
+import errno
+import os
+import shutil
+import stat as modes
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from albert_prep.storage.base import FileInfo, MissingFileError, StorageError, Writer
+
+_ADVICE = {
+    errno.ENOSPC: "Free some room, then run the same command to resume.",
+    errno.EDQUOT: "Free some room, then run the same command to resume.",
+    errno.EFBIG: "Raise the limit on file size, or write more shards.",
+    errno.EMFILE: "Raise the limit on open files (ulimit -n).",
+}
+
+
+@contextmanager
+def explained(action: str, path: str) -> Iterator[None]:
+    """Turns an OSError into a message that names the file."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        advice = _ADVICE.get(error.errno or 0, "Check the path and its permissions.")
+        kind = MissingFileError if error.errno == errno.ENOENT else StorageError
+        raise kind(f"Cannot {action} {path}: {error.strerror or error}. {advice}") from None
+
+
+def stat(path: str) -> FileInfo | None:
+    with explained("read", path):
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    if modes.S_ISDIR(status.st_mode):
+        return None
+    return FileInfo(path, status.st_size, str(status.st_mtime_ns))
+
+
+def list_files(folder: str, recursive: bool) -> Iterator[FileInfo]:
+    waiting, seen = [folder], set()
+    while waiting:
+        here = waiting.pop()
+        if os.path.realpath(here) in seen:  # a link that leads back
+            continue
+        seen.add(os.path.realpath(here))
+        with explained("list", here):
+            try:
+                entries = sorted(os.scandir(here), key=lambda entry: entry.name)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+        for entry in entries:
+            if info := stat(entry.path):
+                yield info
+            elif recursive and entry.is_dir():
+                waiting.append(entry.path)
+
+
+def open_read(path: str) -> BinaryIO:
+    with explained("read", path):
+        return open(path, "rb")
+
+
+def read_range(path: str, start: int, length: int | None) -> bytes:
+    with explained("read", path), open(path, "rb") as file:
+        if start:
+            file.seek(start)
+        return file.read(length)
+
+
+class _Writer:
+    """Names the final path in an error, even when several files are open at once."""
+
+    def __init__(self, path: str, file: BinaryIO) -> None:
+        self._path, self._file = path, file
+
+    def write(self, data: bytes | memoryview, /) -> int:
+        with explained("write", self._path):
+            return self._file.write(data)
+
+
+@contextmanager
+def create(path: str, scratch: str) -> Iterator[Writer]:
+    attempt = os.path.join(scratch, f".{uuid.uuid4().hex}.partial")
+    with explained("write", path):
+        os.makedirs(scratch, exist_ok=True)
+        file = open(attempt, "xb")  # noqa: SIM115 (closing can fail too, and is handled below)
+    try:
+        yield _Writer(path, file)
+        with explained("write", path):
+            file.flush()
+            os.fsync(file.fileno())  # else a power cut could leave the name without the bytes
+            file.close()
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            os.replace(attempt, path)
+    except BaseException:
+        with suppress(OSError):
+            file.close()
+        with suppress(OSError):
+            os.remove(attempt)
+        raise
+
+
+def remove(path: str) -> None:
+    with explained("remove", path), suppress(FileNotFoundError, NotADirectoryError):
+        os.remove(path)
+
+
+def remove_tree(folder: str) -> None:
+    # Errors are ignored because a twin of the same task may be removing the same files.
+    shutil.rmtree(folder, ignore_errors=True)

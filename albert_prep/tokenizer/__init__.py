@@ -1,0 +1,1 @@
+"""From text to ids: normalization, models, the word cache and training."""

@@ -1,0 +1,60 @@
+"""All that decides a tokenizer's ids, and how it is kept beside a cache or a dataset."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from albert_prep import storage
+from albert_prep.errors import AlbertPrepError
+
+FOLDER = "tokenizer"
+SETTINGS_FILE = "settings.json"
+MODEL_FILES = {
+    "sentencepiece": "spiece.model",
+    "wordpiece": "vocab.txt",
+    "huggingface": "tokenizer.json",
+}
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """What is done around the model. None of it applies to a Hugging Face tokenizer."""
+
+    do_lower_case: bool = True
+    keep_accents: bool = False
+    split_digit_comma: bool = True
+
+
+@dataclass(frozen=True)
+class TokenizerSpec:
+    """A model file's content and its normalization. `origin` only serves in messages."""
+
+    kind: str
+    model: bytes = field(repr=False)
+    normalization: Normalization = Normalization()
+    origin: str = field(default="the tokenizer", compare=False)
+
+    def describe(self) -> dict[str, Any]:
+        """What ledgers and manifests record, and what fingerprints cover."""
+        digest = hashlib.sha256(self.model).hexdigest()
+        return {"kind": self.kind, "sha256": digest, **vars(self.normalization)}
+
+    def save(self, folder: str, scratch: str | None = None) -> None:
+        """Writes the model and its settings into `folder`."""
+        storage.write_bytes(storage.join(folder, MODEL_FILES[self.kind]), self.model, scratch)
+        settings = json.dumps(self.describe(), indent=2) + "\n"
+        storage.write_bytes(storage.join(folder, SETTINGS_FILE), settings.encode(), scratch)
+
+    @classmethod
+    def load(cls, root: str, description: dict[str, Any]) -> "TokenizerSpec":
+        """The tokenizer kept in the cache or dataset `root`, whose index holds `description`."""
+        path = storage.join(root, FOLDER, MODEL_FILES[description["kind"]])
+        normalization = Normalization(**{name: description[name] for name in vars(Normalization())})
+        spec = cls(description["kind"], storage.read_bytes(path), normalization, path)
+        if spec.describe() != description:
+            raise AlbertPrepError(
+                f"{path} is not the tokenizer that this data was made with: its checksum "
+                "differs. Put the original back, or run the job again with --overwrite."
+            )
+        return spec

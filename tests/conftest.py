@@ -1,0 +1,87 @@
+"""Fixtures for every test. Nothing here, or started from here, reaches a cloud address."""
+
+import lzma
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.update(
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+PUBLISHED = {
+    "albert": ("albert/albert-base-v2", "spiece.model"),
+    "xlmr": ("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model"),
+    "t5": ("google-t5/t5-small", "spiece.model"),
+    "bert": ("google-bert/bert-base-uncased", "vocab.txt"),
+    "gpt2.json": ("openai-community/gpt2", "tokenizer.json"),
+    "roberta.json": ("FacebookAI/roberta-base", "tokenizer.json"),
+    "xlmr.json": ("FacebookAI/xlm-roberta-base", "tokenizer.json"),
+}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("ALBERT_PREP_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def published():
+    """`published("albert")` is the path of a published tokenizer, downloaded once."""
+    import huggingface_hub
+
+    def fetch(name):
+        repository, file = PUBLISHED[name]
+        cached = huggingface_hub.try_to_load_from_cache(repository, file)
+        if isinstance(cached, str):
+            return cached
+        try:
+            return huggingface_hub.hf_hub_download(repository, file)
+        except Exception as error:
+            pytest.skip(f"cannot download {repository}/{file}: {type(error).__name__}")
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder with the reference corpora, their figures and the judge."""
+    folder = os.environ.get("ALBERT_PREP_SHARED")
+    if not folder or not Path(folder, "corpora").is_dir():
+        pytest.skip("set ALBERT_PREP_SHARED to the folder with the reference corpora")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference_corpus(shared, tmp_path_factory):
+    """`reference_corpus("english.txt")` is the path of that corpus, unpacked once."""
+    folder = tmp_path_factory.mktemp("corpora")
+
+    def unpack(name):
+        if not (folder / name).exists():
+            packed = (shared / "corpora" / f"{name}.xz").read_bytes()
+            (folder / name).write_bytes(lzma.decompress(packed))
+        return folder / name
+
+    return unpack
