@@ -1,0 +1,60 @@
+"""Tokenized documents, as flat arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from albert_prep.jit import Int32s, Int64s
+
+
+def offsets_of(lengths: NDArray[Any] | Sequence[int]) -> Int64s:
+    """Where each of some consecutive runs starts, and then where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Document d is sentences `firsts[d]` up to `firsts[d + 1]`. No document or sentence is empty."""
+
+    ids: NDArray[Any]
+    sentence_lengths: Int32s
+    firsts: Int64s
+
+    def __len__(self) -> int:
+        return len(self.firsts) - 1
+
+    @cached_property
+    def sentence_offsets(self) -> Int64s:
+        """Where each sentence starts in `ids`, and then where the last ends."""
+        return offsets_of(self.sentence_lengths)
+
+    @cached_property
+    def offsets(self) -> Int64s:
+        """Where each document starts in `ids`, and then where the last ends."""
+        return self.sentence_offsets[self.firsts]
+
+    def slice(self, start: int, stop: int) -> "Documents":
+        """Documents `start` up to `stop`, sharing this one's memory."""
+        firsts = self.firsts[start : stop + 1]
+        return Documents(
+            self.ids[self.offsets[start] : self.offsets[stop]],
+            self.sentence_lengths[firsts[0] : firsts[-1]],
+            firsts - firsts[0],
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Documents"]) -> "Documents":
+        """The documents of one or more parts, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.sentence_lengths for part in parts]),
+            offsets_of(np.concatenate([np.diff(part.firsts) for part in parts])),
+        )

@@ -1,0 +1,86 @@
+"""The fields of a SentencePiece model file that matter here.
+
+SentencePiece ships generated classes, but they refuse to load beside the protobuf release that
+Beam and TensorFlow need. So the schema is declared here; other fields survive a round trip.
+"""
+
+import functools
+import json
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from albert_prep.tokenizer.spec import Normalization
+
+UNIGRAM = 1
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+
+# A model's `model_prefix` means nothing once it is trained, so our settings travel in it.
+_OURS = "albert_prep:"
+
+# message -> field -> (number, type, default)
+_SCHEMA: dict[str, dict[str, tuple[int, str, str | None]]] = {
+    "Piece": {"piece": (1, "string", None), "score": (2, "float", None), "type": (3, "int32", "1")},
+    "Trainer": {
+        "model_prefix": (2, "string", None),
+        "model_type": (3, "int32", "1"),
+        "num_threads": (16, "int32", None),
+        "treat_whitespace_as_suffix": (24, "bool", None),
+        "byte_fallback": (35, "bool", None),
+    },
+    "Normalizer": {
+        "precompiled_charsmap": (2, "bytes", None),
+        "add_dummy_prefix": (3, "bool", "true"),
+        "remove_extra_whitespaces": (4, "bool", "true"),
+        "escape_whitespaces": (5, "bool", "true"),
+    },
+    "Model": {
+        "pieces": (1, "Piece", None),
+        "trainer": (2, "Trainer", None),
+        "normalizer": (3, "Normalizer", None),
+    },
+}
+
+
+@functools.cache
+def _model_class() -> Any:
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="albert_prep_model.proto")
+    for message, fields in _SCHEMA.items():
+        declared = file.message_type.add(name=message)
+        for name, (number, kind, default) in fields.items():
+            label = kinds.LABEL_REPEATED if name == "pieces" else kinds.LABEL_OPTIONAL
+            field = declared.field.add(name=name, number=number, label=label, default_value=default)
+            if kind in _SCHEMA:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Model"))
+
+
+def parse_model(data: bytes) -> Any | None:
+    """The model in `data`, or None if it is something else."""
+    try:
+        model = _model_class().FromString(data)
+    except DecodeError:
+        return None
+    return model if len(model.pieces) else None
+
+
+def stored_normalization(model: Any) -> dict[str, bool]:
+    """The settings that `with_normalization` put in a model; none for any other model."""
+    prefix = model.trainer.model_prefix
+    if not isinstance(prefix, str) or not prefix.startswith(_OURS):
+        return {}
+    return dict(json.loads(prefix.removeprefix(_OURS)))
+
+
+def with_normalization(data: bytes, rules: Normalization) -> bytes:
+    """The same model, carrying the normalization of the text that it was trained on."""
+    model = _model_class().FromString(data)
+    settings = {"do_lower_case": rules.do_lower_case, "keep_accents": rules.keep_accents}
+    model.trainer.model_prefix = _OURS + json.dumps(settings)
+    return bytes(model.SerializeToString(deterministic=True))
