@@ -1,0 +1,100 @@
+"""The functions of `albert_prep.storage`, for any service that keeps objects in buckets."""
+
+import io
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import BinaryIO
+
+from albert_prep.storage.base import FileInfo, MissingFileError, StorageError, Writer
+from albert_prep.storage.service import CONNECTIONS, Address, Cause, Fault, Service, insist
+from albert_prep.storage.streams import ObjectReader, ObjectWriter
+
+PAGE = 1000  # the most that either service lists at once
+
+
+def _is_placeholder(info: FileInfo) -> bool:
+    """Consoles and Hadoop make a folder visible with an object that is no file."""
+    return info.path.endswith("/") or (info.size == 0 and info.path.endswith("_$folder$"))
+
+
+def _file(action: str, path: str) -> Address:
+    at = Address.of(path)
+    if not at.key or at.key.endswith("/"):
+        raise StorageError(f"Cannot {action} {path}: it is a folder. Give the path of a file.")
+    return at
+
+
+class Buckets:
+    """A `Backend` on a `Service`."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._probed: set[str] = set()
+
+    def stat(self, path: str) -> FileInfo | None:
+        at = Address.of(path)
+        if not at.key or at.key.endswith("/"):
+            return None
+        try:
+            info = insist(self._service, "read", at, lambda: self._service.head(at)).info
+        except MissingFileError:
+            if at.bucket not in self._probed:
+                insist(self._service, "read", at, lambda: self._probe(at))
+            return None
+        return None if _is_placeholder(info) else info
+
+    def _probe(self, at: Address) -> None:
+        """A missing bucket looks like a missing object, until it is listed. Once is enough."""
+        try:
+            self._service.page(at, False, None, 1)
+        except Exception as error:
+            fault = error if isinstance(error, Fault) else self._service.fault(error)
+            if fault is None or fault.cause is not Cause.DENIED:  # reading needs no right to list
+                raise
+        self._probed.add(at.bucket)
+
+    def list_files(self, folder: str, recursive: bool) -> Iterator[FileInfo]:
+        for page in self._pages(folder, recursive):
+            yield from (info for info in page if not _is_placeholder(info))
+
+    def _pages(self, folder: str, recursive: bool) -> Iterator[list[FileInfo]]:
+        at, token = Address.of(folder.removesuffix("/") + "/"), None
+        while True:
+            request = partial(self._service.page, at, recursive, token, PAGE)
+            page, token = insist(self._service, "list", at, request)
+            yield page
+            if not token:
+                return
+
+    def open_read(self, path: str) -> BinaryIO:
+        return io.BufferedReader(ObjectReader(self._service, _file("read", path)))
+
+    def read_range(self, path: str, start: int, length: int | None) -> bytes:
+        at = _file("read", path)
+        # HTTP has no empty range, and a missing file must still be an error.
+        request = partial(self._service.get, at, start, 1 if length == 0 else length, None)
+        return insist(self._service, "read", at, request)[:length]
+
+    @contextmanager
+    def create(self, path: str, scratch: str) -> Iterator[Writer]:
+        writer = ObjectWriter(self._service, _file("write", path), scratch)
+        try:
+            yield writer
+            writer.commit()
+        except BaseException:
+            writer.abandon()
+            raise
+
+    def remove(self, path: str) -> None:
+        self._delete(_file("remove", path))
+
+    def _delete(self, at: Address) -> None:
+        with suppress(MissingFileError):
+            insist(self._service, "remove", at, lambda: self._service.delete(at))
+
+    def remove_tree(self, folder: str) -> None:
+        with ThreadPoolExecutor(CONNECTIONS // 2, thread_name_prefix="albert_prep") as pool:
+            for page in self._pages(folder, recursive=True):
+                list(pool.map(self._delete, [Address.of(info.path) for info in page]))

@@ -1,0 +1,394 @@
+"""What a bucket adds: requests that cost money, fail, break off or arrive damaged."""
+
+import gzip
+import itertools
+import json
+import os
+import random
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from albert_prep import storage
+from albert_prep.errors import UsageError
+from albert_prep.storage import bucket, service, streams
+from tests.remote.servers import Reply, Request
+
+NOISE = random.Random(0).randbytes(11 << 20)
+
+
+@pytest.fixture
+def path(relay):
+    return relay.new_bucket() + "/d/f"
+
+
+def spoil(relay, how, when=lambda request: True, tries=(0,)):
+    """Lets `how` answer some of the requests that `when` picks."""
+    count = itertools.count()
+    relay.meddle = lambda r: how(r) if when(r) and next(count) in tries else relay.forward(r)
+
+
+def has_data(request):
+    return len(request.body) > 5000
+
+
+def one_line(error, *words):
+    message = str(error.value)
+    assert "\n" not in message and all(word in message for word in words), message
+
+
+def test_a_range_is_one_request_and_connections_are_kept(relay, path):
+    storage.write_bytes(path, NOISE[:1000])
+    together = threading.Barrier(16, timeout=30)
+    relay.meddle = lambda request: (together.wait(), relay.forward(request))[1]
+    with ThreadPoolExecutor(16) as pool:
+        for _ in range(2):
+            relay.log, before = [], relay.connections
+            list(pool.map(lambda start: storage.read_range(path, start, 10), range(16)))
+    assert sorted(r.headers["Range"] for r in relay.log) == sorted(
+        f"bytes={start}-{start + 9}" for start in range(16)
+    )
+    assert relay.connections == before
+
+
+def test_read_ahead_starts_small_and_grows(relay, path):
+    storage.write_bytes(path, NOISE[: 2 << 20])
+    with storage.open_read(path) as file:
+        relay.log = []
+        assert b"".join(iter(lambda: file.read(5000), b"")) == NOISE[: 2 << 20]
+        file.seek(7)
+        assert file.read(1) == NOISE[7:8]
+    spans = [r.headers["Range"].removeprefix("bytes=").split("-") for r in relay.log]
+    assert [(int(end) - int(start) + 1) >> 10 for start, end in spans] == [64, 256, 1024, 704, 64]
+
+
+def test_a_stream_never_mixes_two_contents(relay, path):
+    def forward(request):  # the stand-in for Cloud Storage ignores this condition
+        wanted = request.path.partition("ifGenerationMatch=")[2]
+        if wanted:
+            about = request.path.removeprefix("/download").partition("?")[0]
+            if json.loads(relay.forward(request._replace(path=about)).body)["generation"] != wanted:
+                return Reply(412, {})
+        return relay.forward(request)
+
+    relay.meddle = forward
+    storage.write_bytes(path, NOISE[:900_000])
+    stamp = storage.stat(path).stamp
+    with storage.open_read(path) as file:
+        file.read(10)
+        storage.write_bytes(path, NOISE[:900_000])
+        assert file.read(100_000) == NOISE[10:100_010]
+        assert storage.stat(path).stamp == stamp
+        storage.write_bytes(path, NOISE[1:900_001])
+        with pytest.raises(storage.StorageError, match=f"{path}: it was replaced"):
+            file.read()
+    assert storage.stat(path).stamp != stamp
+
+
+@pytest.mark.parametrize("fault", ["busy", "throttled", "hang up", "cut", "short", "silent"])
+def test_reads_outlast_passing_faults(relay, path, fault, monkeypatch):
+    storage.write_bytes(path, NOISE[:50_000])
+    released = threading.Event()
+    if fault == "silent":
+        monkeypatch.setattr(service, "SILENCE_SECONDS", 0.3)
+        for name, value in relay.variables.items():  # another address makes another client
+            monkeypatch.setenv(name, value + "/")
+
+    def answer(request):
+        reply = relay.forward(request)
+        if fault == "silent":
+            released.wait(30)
+        return {
+            "busy": Reply(503, {}),
+            "throttled": Reply(429, {}),
+            "cut": reply._replace(cut_at=777),
+            "short": Reply(206, {**reply.headers, "Content-Length": 9}, reply.body[:9]),
+        }.get(fault)
+
+    spoil(relay, answer, tries=(0, 1))
+    relay.log = []
+    assert storage.read_range(path, 100, 20_000) == NOISE[100:20_100]
+    released.set()
+    assert len(relay.log) >= 3
+
+
+def test_a_server_may_ignore_a_range(relay, path):
+    storage.write_bytes(path, b"0123456789")
+    relay.meddle = lambda request: Reply(200, {}, b"0123456789")
+    assert storage.read_range(path, 3, 4) == b"3456"
+
+
+def test_tries_are_bounded(relay, path):
+    relay.meddle = lambda request: Reply(503, {})
+    with pytest.raises(storage.StorageError) as error:
+        storage.read_bytes(path)
+    one_line(error, path, "8 tries failed", "503", "resume")
+    assert len(relay.log) == 8
+
+
+@pytest.mark.parametrize("arrives", [False, True])
+def test_an_upload_outlasts_a_lost_request_or_answer_at_any_step(relay, path, arrives):
+    def lose(request):
+        if arrives:
+            done[request.path] = relay.forward(request)
+
+    def meddle(request):
+        step = request.method, request.path, request.headers.get("Content-Range")
+        if relay.scheme == "gs" and "upload_id" in request.path:
+            # Unlike the service, the stand-in forgets a finished upload and miscounts an empty one.
+            if request.path in done and done[request.path].status == 200:
+                return done[request.path]
+            if not request.body:
+                return relay.forward(request) if request.path in begun else Reply(308, {})
+            if arrives or step in seen:
+                begun.add(request.path)
+        if step in seen:
+            return relay.forward(request)
+        seen.add(step)
+        return lose(request)
+
+    seen, done, begun = set(), {}, set()
+    relay.meddle = meddle
+    storage.write_bytes(path, NOISE)
+    relay.meddle = None
+    assert storage.read_bytes(path) == NOISE
+    assert [info.path for info in storage.list_files(storage.parent(path))] == [path]
+
+
+def test_cloud_storage_may_keep_half_of_a_part(connect):
+    relay = connect("gs")
+    path = relay.new_bucket() + "/f"
+
+    def keep_half(request):
+        headers = {"Content-Range": f"bytes 0-{(1 << 20) - 1}/*"}
+        return relay.forward(Request("PUT", request.path, headers, request.body[: 1 << 20]))
+
+    spoil(relay, keep_half, has_data)
+    storage.write_bytes(path, NOISE)
+    assert storage.read_bytes(path) == NOISE
+
+
+def flip(message):
+    body = bytearray(message.body)
+    body[len(body) // 2] ^= 1
+    return message._replace(body=bytes(body))
+
+
+def test_cloud_storage_checksums_catch_a_flipped_bit(connect):
+    relay = connect("gs")
+    path = relay.new_bucket() + "/f"
+    spoil(relay, lambda request: relay.forward(flip(request)), has_data)
+    storage.write_bytes(path, NOISE[:9000])
+    spoil(relay, lambda request: flip(relay.forward(request)))
+    assert storage.read_bytes(path) == NOISE[:9000]
+    assert len(relay.log) == 4
+    spoil(relay, lambda request: relay.forward(flip(request)), has_data)
+    with pytest.raises(storage.StorageError, match="not those that were sent"):
+        storage.write_bytes(path + "2", NOISE)
+    assert storage.stat(path + "2") is None
+
+
+def test_s3_gets_a_checksum_with_every_body(connect):
+    import base64
+    import hashlib
+
+    relay, checked = connect("s3"), []
+
+    def check(request):
+        if has_data(request):
+            digest = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+            checked.append(request.headers["Content-MD5"] == digest)
+        return relay.forward(request)
+
+    path, relay.meddle = relay.new_bucket() + "/f", check
+    storage.write_bytes(path, NOISE[:9000])
+    storage.write_bytes(path, NOISE)
+    assert checked == [True] * 4
+
+
+def test_a_failed_write_cannot_be_committed(relay, path):
+    spoil(relay, lambda request: Reply(403, {}), has_data, tries=(1,))
+    with pytest.raises(ValueError, match="earlier write"), storage.create(path) as file:  # noqa: SIM117
+        with pytest.raises(storage.StorageError):
+            file.write(NOISE)
+    assert list(storage.list_files(storage.parent(path))) == []
+    assert relay.unfinished_uploads(path.removesuffix("/d/f")) == 0
+
+
+def test_removing_the_scratch_folder_aborts_a_killed_upload(connect):
+    relay = connect("s3")
+    root = relay.new_bucket()
+    script = f"""
+import os
+from albert_prep import storage
+with storage.create("{root}/f", "{root}/work") as file:
+    file.write(bytes(9 << 20))
+    os._exit(9)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+    assert (relay.unfinished_uploads(root), storage.stat(f"{root}/f")) == (1, None)
+    storage.remove_tree(f"{root}/work")
+    assert (relay.unfinished_uploads(root), list(storage.list_files(root))) == (0, [])
+
+
+def test_a_writer_holds_one_part(monkeypatch):
+    class Sink:
+        def __init__(self):
+            self.sizes = []
+
+        def begin(self, at, scratch):
+            return self
+
+        def send(self, part):
+            self.sizes.append(len(part) >> 10)
+
+        finish = send
+
+    monkeypatch.setattr(streams, "PART", 256 << 10)
+    monkeypatch.setattr(streams, "PARTS_OF_ONE_SIZE", 40)
+    sink = Sink()
+    tracemalloc.start()
+    with bucket.Buckets(sink).create("gs://b/f", "gs://b") as file:
+        file.write(NOISE)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sink.sizes == [256] * 40 + [512] * 2
+    assert peak < 3 * (512 << 10)
+
+
+def test_an_object_stored_with_gzip_encoding_stays_packed(relay, path):
+    packed = gzip.compress(b"text " * 5000)
+    storage.write_bytes(path, packed)
+
+    def transcode(request):
+        reply = relay.forward(request)
+        if not reply.body.startswith((packed[:9], packed[5:9])):
+            return reply
+        if relay.scheme == "gs" and "gzip" not in request.headers.get("Accept-Encoding", ""):
+            return Reply(200, {}, gzip.decompress(packed))
+        return reply._replace(headers={**reply.headers, "Content-Encoding": "gzip"})
+
+    relay.meddle = transcode
+    assert storage.read_bytes(path) == storage.open_read(path).read() == packed
+    assert storage.read_range(path, 5, 20) == packed[5:25]
+
+
+def test_folder_placeholders_are_not_files(relay):
+    root = relay.new_bucket()
+    storage.write_bytes(f"{root}/d/f", b"x")
+    for name in ["d/", "d/e/", "d/e_$folder$"]:
+        storage.backend(root)._buckets._service.put(service.Address.of(f"{root}/{name}"), b"")
+    assert [info.path for info in storage.list_files(root)] == [f"{root}/d/f"]
+    assert storage.stat(f"{root}/d/e/") is storage.stat(root) is None
+
+
+def test_listings_are_paged(relay, monkeypatch):
+    root = relay.new_bucket()
+    for number in range(5):
+        storage.write_bytes(f"{root}/{number}", b"")
+
+    def in_pages(request):  # the stand-in for Cloud Storage has none
+        start = int(request.path.partition("pageToken=")[2][:1] or 0)
+        items = json.loads(relay.forward(request).body)["items"]
+        more = {"nextPageToken": str(start + 2)} if start + 2 < len(items) else {}
+        return Reply(200, {}, json.dumps({"items": items[start : start + 2], **more}).encode())
+
+    monkeypatch.setattr(bucket, "PAGE", 2)
+    relay.meddle, relay.log = in_pages if relay.scheme == "gs" else None, []
+    assert [storage.name(info.path) for info in storage.list_files(root)] == list("01234")
+    assert len(relay.log) == 3
+
+
+ACTIONS = {
+    "stat": storage.stat,
+    "open": storage.open_read,
+    "read": storage.read_bytes,
+    "list": lambda path: list(storage.list_files(path)),
+    "write": lambda path: storage.write_bytes(path, b"x"),
+    "upload": lambda path: storage.write_bytes(path, NOISE),
+    "remove": storage.remove,
+}
+
+
+def test_a_missing_bucket_is_named(relay):
+    path = f"{relay.scheme}://no-such-bucket/f"
+    for action in ["stat", "list", "write", "upload"]:
+        with pytest.raises(storage.StorageError) as error:
+            ACTIONS[action](path)
+        one_line(error, path, "no bucket named no-such-bucket", "create it")
+        assert not isinstance(error.value, storage.MissingFileError)
+    with pytest.raises(UsageError, match="names no bucket"):
+        storage.stat(f"{relay.scheme}:///f")
+
+
+def test_a_refusal_says_what_to_allow_and_is_not_repeated(relay, path):
+    relay.meddle = lambda request: Reply(403, {}, b"" if request.method == "HEAD" else b"No.\nNo.")
+    for action in ACTIONS.values():
+        with pytest.raises(storage.StorageError) as error:
+            action(path)
+        one_line(error, path, {"gs": "Storage Object User", "s3": "s3:GetObject"}[relay.scheme])
+    assert len(relay.log) == len(ACTIONS)
+
+
+def test_missing_aws_credentials(connect, monkeypatch, tmp_path):
+    relay = connect("s3")
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        if name != "AWS_EC2_METADATA_DISABLED":
+            monkeypatch.delenv(name)
+    for name in ["AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG"]:
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://localhost:{relay.server_port}")
+    with pytest.raises(storage.StorageError) as error:
+        storage.stat("s3://b/f")
+    one_line(error, "s3://b/f", "no valid AWS credentials", "aws configure")
+    assert relay.log == []
+
+
+def test_missing_google_credentials(connect, monkeypatch):
+    import google.auth.exceptions
+
+    def find_none(*_, **__):
+        raise google.auth.exceptions.DefaultCredentialsError("None were found.\nSee the manual.")
+
+    relay = connect("gs")
+    monkeypatch.setattr("google.auth.default", find_none)
+    monkeypatch.setenv("API_ENDPOINT_OVERRIDE", os.environ["STORAGE_EMULATOR_HOST"])
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    with pytest.raises(storage.StorageError) as error:
+        storage.stat("gs://b/f")
+    one_line(error, "gs://b/f", "no valid Google credentials", "gcloud auth application-default")
+    assert relay.log == []
+
+
+def test_importing_is_offline_and_a_fork_gets_its_own_client(relay, path):
+    storage.write_bytes(path, b"shared")
+    script = f"""
+import os, sys
+events = []
+sys.addaudithook(lambda event, _: events.append(event))
+from albert_prep import storage
+backend = storage.backend("{path}")
+assert not {{"socket.connect", "socket.getaddrinfo"}} & set(events)
+assert storage.read_bytes("{path}") == b"shared"
+client = backend._client.get()
+if os.fork() == 0:
+    os._exit(backend._client.get() is client or storage.read_bytes("{path}") != b"shared")
+assert os.wait()[1] == 0 and backend._client.get() is client
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("path", "module", "extra"),
+    [("gs://b/f", "google.cloud.storage", "gcp"), ("s3://b/f", "boto3.session", "aws")],
+)
+def test_a_missing_extra_is_named(path, module, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    for name in ["gcs", "s3"]:
+        monkeypatch.delitem(sys.modules, f"albert_prep.storage.{name}", raising=False)
+    with pytest.raises(ImportError, match=rf"its \[{extra}\] extra"):
+        storage.backend(path)
