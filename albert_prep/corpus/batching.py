@@ -1,0 +1,73 @@
+"""Making batches: from chosen lines, and from smaller batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from albert_prep.corpus.batch import PADDING, TextBatch
+from albert_prep.corpus.scan import padded
+from albert_prep.jit import Int64s
+
+BATCH_BYTES = 1 << 20
+_MOST_JOINED = 2048  # a small batch takes a kilobyte of Python objects
+
+
+def edges_of(lengths: Sequence[int]) -> Int64s:
+    """Where things of these lengths start when laid end to end, and where the last ends."""
+    edges = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(np.array(lengths, np.int64), out=edges[1:])
+    return edges
+
+
+def join(batches: Sequence[TextBatch]) -> TextBatch:
+    """One batch with the documents of all."""
+    if len(batches) == 1:
+        return batches[0]
+    spans = [(int(batch.starts[0]), int(batch.ends[-1])) for batch in batches]
+    # The byte after each span comes along, so that line ends between batches are kept.
+    pieces = [batch.data.data[a : b + 1] for batch, (a, b) in zip(batches, spans, strict=True)]
+    sentences = [len(batch.starts) for batch in batches]
+    moved = edges_of([len(piece) for piece in pieces])[:-1] - [start for start, _ in spans]
+    shift = np.repeat(moved, sentences)
+    before = edges_of(sentences)
+    firsts = np.concatenate([batch.documents[:-1] for batch in batches])
+    firsts += np.repeat(before[:-1], [len(batch.documents) - 1 for batch in batches])
+    return TextBatch(
+        padded(pieces),
+        np.concatenate([batch.starts for batch in batches]) + shift,
+        np.concatenate([batch.ends for batch in batches]) + shift,
+        np.append(firsts, before[-1]),
+        batches[0].blank_ends_document,
+    )
+
+
+def coalesce(batches: Iterable[TextBatch]) -> Iterator[TextBatch]:
+    """The same documents with small batches joined, and none empty."""
+    waiting: list[TextBatch] = []
+    held = 0
+    for batch in batches:
+        if not len(batch.starts):
+            continue
+        if waiting and batch.blank_ends_document != waiting[0].blank_ends_document:
+            yield join(waiting)
+            waiting, held = [], 0
+        waiting.append(batch)
+        held += len(batch.data) - PADDING
+        if held >= BATCH_BYTES * 3 // 4 or len(waiting) >= _MOST_JOINED:
+            yield join(waiting)
+            waiting, held = [], 0
+    if waiting:
+        yield join(waiting)
+
+
+def lines_joined(batch: TextBatch) -> TextBatch:
+    """Each document as one sentence, with LF between its lines."""
+    data, starts, ends, firsts = batch.data, batch.starts, batch.ends, batch.documents
+    in_place = (starts[1:] == ends[:-1] + 1) & (data[ends[:-1]] == 10)
+    in_place[firsts[1:-1] - 1] = True
+    if in_place.all():
+        numbers = np.arange(len(firsts), dtype=np.int64)
+        return TextBatch(data, starts[firsts[:-1]], ends[firsts[1:] - 1], numbers)
+    lines = batch.sentences()
+    return TextBatch.of(["\n".join(lines[a:b])] for a, b in pairwise(firsts.tolist()))

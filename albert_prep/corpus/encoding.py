@@ -1,0 +1,90 @@
+"""Any encoding to UTF-8, and telling text from what is not."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+
+# UTF-32 comes first, as its little-endian mark starts with that of UTF-16.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: None,
+}
+# Each is longer than the famous letters, so that no sentence starts this way.
+_NOT_TEXT = {
+    "a zip archive or an Office file": rb"PK(\x03\x04|\x05\x06|\x07\x08)",
+    "a tar archive": rb".{257}ustar(\x0000|  \x00)",
+    "a 7z archive": rb"7z\xbc\xaf\x27\x1c",
+    "a RAR archive": rb"Rar!\x1a\x07",
+    "an LZ4 file": rb"\x04\x22\x4d\x18",
+    "a PDF file": rb"%PDF-\d\.\d *[\r\n]",
+    "an old Office file": rb"\xd0\xcf\x11\xe0\xa1\xb1",
+    "an Arrow file": rb"ARROW1\x00\x00|\xff\xff\xff\xff..\x00\x00",
+    "an image": rb"\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0-\xef]",
+    "a compressed Parquet file": rb"PAR1\x15",
+}
+_NOT_TEXT_START = re.compile(
+    b"|".join(b"(?P<k%d>%b)" % pair for pair in enumerate(_NOT_TEXT.values())), re.DOTALL
+)
+_CONTROLS = bytes([*range(9), *range(14, 27)])
+_LOOKED_AT = 4096
+_MARK_BAD = "albert_prep.mark_bad"
+
+
+def encoding_of(head: bytes, declared: str | None) -> tuple[str | None, int]:
+    """The encoding (None for UTF-8) and the length of its byte-order mark, which decides."""
+    for mark, name in _MARKS.items():
+        if head.startswith(mark):
+            return name, len(mark)
+    if declared in ("utf-16", "utf-32"):
+        big = head[:_LOOKED_AT:4].count(0) > head[3:_LOOKED_AT:4].count(0)
+        return f"{declared}-{'be' if big else 'le'}", 0
+    if declared is None and 0 in head[:2] and len(head) >= 8:
+        even, odd = head[:_LOOKED_AT:2], head[1:_LOOKED_AT:2]
+        for name, high, low in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
+            if high.count(0) > 0.8 * len(high) and low.count(0) <= 0.01 * len(low):
+                return name, 0  # Latin script with no mark: every other byte is zero
+    return declared, 0
+
+
+def known_binary(head: bytes) -> str | None:
+    """What kind of file starts with `head`, if it is a well-known one that is not text."""
+    found = _NOT_TEXT_START.match(head)
+    return list(_NOT_TEXT)[int(str(found.lastgroup)[1:])] if found else None
+
+
+def looks_binary(head: bytes) -> bool:
+    """Whether control characters are too many for text. Random bytes have 9%."""
+    head = head[:_LOOKED_AT]
+    controls = len(head) - len(head.translate(None, _CONTROLS))
+    return controls >= 8 and controls > 0.04 * len(head)
+
+
+def transcode(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """The text as UTF-8. A bad byte stays bad, so that it is found later, with its line."""
+    decoder = codecs.getincrementaldecoder(encoding)(_MARK_BAD)
+    for chunk in chunks:
+        yield decoder.decode(chunk).encode(errors="surrogatepass")
+    yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+
+
+def first_bad_byte(text: bytes, transcoded: bool) -> tuple[int, int]:
+    """Where `text` stops being UTF-8, and the byte that the file has there."""
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        at = error.start
+        mark = text[at : at + 3]
+        return at, ord(mark.decode(errors="surrogatepass")) & 0xFF if transcoded else mark[0]
+    raise ValueError("the text is valid")
+
+
+def _mark_bad(error: UnicodeError) -> tuple[str, int]:
+    # Python's own surrogateescape gives up on bytes under 128, which UTF-16 and Shift JIS have.
+    assert isinstance(error, UnicodeDecodeError)
+    return chr(0xDC00 + error.object[error.start]), error.end
+
+
+codecs.register_error(_MARK_BAD, _mark_bad)

@@ -1,0 +1,134 @@
+"""From a split to batches of documents."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from albert_prep import storage
+from albert_prep.config import Source
+from albert_prep.corpus import batching, jsonl, names, plain, tables, text, wiki
+from albert_prep.corpus.batch import TextBatch
+from albert_prep.corpus.detection import format_of
+from albert_prep.corpus.files import HEAD_BYTES, InputFile, check_unchanged
+from albert_prep.corpus.job import ReadJob
+from albert_prep.corpus.splits import Part, Split
+from albert_prep.errors import AlbertPrepError
+from albert_prep.parallel import ordered_map
+from albert_prep.storage import FileInfo
+
+# A bucket answers in tens of milliseconds, so small files are fetched many at a time.
+_BUCKET_THREADS = 16
+
+
+def _read_parquet(job: ReadJob) -> Iterator[TextBatch]:
+    from albert_prep.corpus.parquet import read_parquet  # Arrow is slow to import
+
+    return read_parquet(job)
+
+
+_READERS: dict[str, Callable[[ReadJob], Iterator[TextBatch]]] = {
+    "text": text.read_text,
+    "lines": plain.read_lines,
+    "files": plain.read_file,
+    "jsonl": jsonl.read_jsonl,
+    "parquet": _read_parquet,
+    "csv": tables.read_table,
+    "tsv": tables.read_table,
+    "wiki": wiki.read_wiki,
+}
+
+
+def read_split(
+    source: Source,
+    split: Split,
+    counts: Counter[str],
+    *,
+    whole: bool = False,
+    progress: Callable[[int], None] | None = None,
+) -> Iterator[TextBatch]:
+    """The split's documents in order, a megabyte or two at a time.
+
+    With `whole`, each document is one sentence, with its white space and line breaks.
+    `progress` is told of stored bytes as they are done, `split.size` in all.
+
+    `counts` gains text_bytes, and documents_read, which is the documents given plus all
+    skipped_<reason>. It includes documents_cut, those made by cutting an endless one. Losses that
+    are not whole documents have keys of their own, such as lines_dropped_bad_bytes.
+    """
+    batches = _read_parts(source, split.parts, counts, whole, progress or (lambda _: None))
+    for batch in batching.coalesce(batches):
+        counts["documents_read"] += len(batch.documents) - 1
+        counts["text_bytes"] += batch.text_bytes
+        yield batch
+
+
+def _read_parts(
+    source: Source,
+    parts: tuple[Part, ...],
+    counts: Counter[str],
+    whole: bool,
+    progress: Callable[[int], None],
+) -> Iterator[TextBatch]:
+    threads = threads_for(part.file for part in parts) if len(parts) > 1 else 1
+    files = ordered_map(lambda part: open_input(source, part.file), parts, threads)
+    for (info, start, end), file in zip(parts, files, strict=True):
+        kind = format_of(source, file)
+        # The plan went by the name. If that misled it, the first range takes the whole file.
+        stop = end if can_split(file, kind) else 0 if start else info.size
+        told = 0
+        if start < stop or not info.size:
+            with changes_blamed(info):
+                for batch in read_job(ReadJob(source, file, start, stop, counts, whole), kind):
+                    yield batch
+                    done = (min(file.position, stop) - start) * (end - start) // (stop - start or 1)
+                    if done > told:
+                        progress(done - told)
+                        told = done
+            if info.size > HEAD_BYTES or file.is_parquet:  # else it was all read when it was opened
+                check_unchanged(info)
+        if end - start > told:
+            progress(end - start - told)
+
+
+def threads_for(files: Iterable[FileInfo]) -> int:
+    """How many of these files to open at once."""
+    return _BUCKET_THREADS if any(storage.is_remote(file.path) for file in files) else 1
+
+
+def open_input(source: Source, info: FileInfo) -> InputFile:
+    """Looks at the start of a file, which must be as it was listed."""
+    with changes_blamed(info):
+        file = InputFile(source, info)
+    check_unchanged(info)
+    return file
+
+
+@contextmanager
+def changes_blamed(info: FileInfo) -> Iterator[None]:
+    """A file that changes under a reader looks broken. Then the error tells of the change."""
+    try:
+        yield
+    except AlbertPrepError:
+        check_unchanged(info)
+        raise
+
+
+def can_split(file: InputFile, kind: str) -> bool:
+    """Whether the file can be read by ranges."""
+    return kind == "parquet" or (file.is_plain and kind in names.SPLITTABLE)
+
+
+def read_job(job: ReadJob, kind: str) -> Iterator[TextBatch]:
+    """The job's documents, read as the format `kind`, in batches of any size."""
+    for batch in _READERS[kind](job):
+        yield with_sentences(batch, job, kind)
+
+
+def with_sentences(batch: TextBatch, job: ReadJob, kind: str) -> TextBatch:
+    """The batch with its lines cut into sentences, if the source and the format call for it."""
+    asked = job.source.split_sentences
+    if job.whole or not (kind != "text" if asked is None else asked):
+        return batch
+    from albert_prep.corpus.sentences import split_sentences  # only when the library is needed
+
+    return split_sentences(batch, job.source.language)

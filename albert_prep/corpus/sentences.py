@@ -1,0 +1,75 @@
+"""Cuts running text into sentences with sentencex, and makes sure that nothing is lost."""
+
+import re
+from itertools import pairwise
+
+import sentencex
+
+from albert_prep.corpus.batch import TextBatch
+
+# The library's time grows with the square of a stretch that has no space in it, as in Chinese.
+# So it is shown a window of characters at a time, and a short one where spaces are rare.
+_WINDOW, _UNSPACED_WINDOW = 4096, 256
+_CONTEXT = 32  # no sentence ends this near to a window's edge: what follows could change that
+
+
+def split_sentences(batch: TextBatch, language: str) -> TextBatch:
+    """The same documents with each line cut into sentences. Only white space between them goes."""
+    code = re.split("[-_]", language.lower())[0]
+    lines = batch.sentences()
+    split = TextBatch.of(
+        [sentence for line in lines[first:last] for sentence in sentences_of(line, code)]
+        for first, last in pairwise(batch.documents.tolist())
+    )
+    return TextBatch(
+        split.data, split.starts, split.ends, split.documents, batch.blank_ends_document
+    )
+
+
+def sentences_of(line: str, language: str) -> list[str]:
+    """The sentences of one line, trimmed."""
+    pieces = _pieces(line, language) if _fits(line) else _long_pieces(line, language)
+    return [sentence for piece in pieces if (sentence := piece.strip())]
+
+
+def _fits(text: str) -> bool:
+    size = len(text)
+    return size <= _UNSPACED_WINDOW or (size <= _WINDOW and 32 * text.count(" ") > size)
+
+
+def _long_pieces(line: str, language: str) -> list[str]:
+    cuts, at = [0], 0
+    while at < len(line):
+        window = line[at : at + _WINDOW]
+        window = window if _fits(window) else window[:_UNSPACED_WINDOW]
+        is_last = at + len(window) == len(line)
+        end, trusted = at, at + len(window) - (0 if is_last else _CONTEXT)
+        for piece in _pieces(window, language)[:-1]:
+            end += len(piece)
+            if end <= trusted:
+                cuts.append(end)
+        if is_last:
+            break
+        # Go on from the last sentence's start if that gains ground, else from inside it.
+        at = cuts[-1] if cuts[-1] > at + _CONTEXT else trusted - _CONTEXT
+    return [line[start:end] for start, end in pairwise([*cuts, len(line)])]
+
+
+def _pieces(text: str, language: str) -> list[str]:
+    """Pieces that join to `text` exactly."""
+    try:
+        pieces: list[str] = sentencex.segment(language, text)
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported
+            raise
+        return [text]
+    return pieces if "".join(pieces) == text else _mended(text, pieces)
+
+
+def _mended(text: str, pieces: list[str]) -> list[str]:
+    """Cuts the text after each piece that it holds, should the library drop or change some."""
+    cuts = [0]
+    for piece in filter(None, pieces[:-1]):
+        if (at := text.find(piece, cuts[-1])) >= 0:
+            cuts.append(at + len(piece))
+    return [text[start:end] for start, end in pairwise([*cuts, len(text)])]
