@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from albert_prep.errors import AlbertPrepError
 # Rows are decoded some at a time. Their mean size is known, but not that of the longest, nor how
 # often a dictionary's entries repeat; so the number starts small, and follows what is seen.
 _FIRST_ROWS, _MOST_ROWS = 16, 8192
+_LENGTH_BYTES = 4  # stored before each string
 
 
 class RowGroup(NamedTuple):
@@ -59,8 +61,8 @@ class TextColumn:
             start, row = end, row + group.num_rows
         return groups
 
-    def read(self, group: RowGroup, size: int) -> Iterator[tuple[TextBatch, int]]:
-        """Batches of about `size` bytes, each with the number of the group's rows done so far."""
+    def read(self, group: RowGroup, size: int, count: int) -> Iterator[tuple[TextBatch, int]]:
+        """The first `count` rows in batches of about `size` bytes, each with the rows done."""
         if not group.rows:
             return
         step = max(1, min(size * group.rows // max(1, group.unpacked_bytes), _FIRST_ROWS))
@@ -68,15 +70,32 @@ class TextColumn:
         for rows in self._file.iter_batches(
             step, [group.number], [".".join(self._path)], use_threads=False
         ):
-            texts = self._texts(rows)
+            texts = self._texts(rows)[: count - done]
             for piece in _pieces(texts, size):
                 first = group.first_row + done + 1
                 batch = fields.from_arrow(self._job, piece, _rows_from(first))
                 done += len(piece)
                 yield batch, done
+            if done >= count:
+                return
             fitting = size * len(texts) // max(1, texts.nbytes)
-            step = max(1, min(fitting, 4 * step, _MOST_ROWS))
+            step = max(1, min(fitting, 4 * step, _MOST_ROWS, count - done))
             self._file.reader.set_batch_size(step)
+
+    def head(self, group: RowGroup, share: float) -> Iterator[tuple[TextBatch, float]]:
+        """A share of the group's rows, and how many times over they stand for all of it."""
+        wanted = max(1, round(share * group.rows))
+        batches = batching.coalesce(b for b, _ in self.read(group, batching.BATCH_BYTES, wanted))
+        times = group.rows / wanted
+        first = list(islice(batches, 2))
+        if len(first) == 1 and wanted < group.rows:
+            # So few rows say little about the mean length. The column's size says more, unless a
+            # dictionary or delta encoding shrank it, which the rows' mean still betrays.
+            stated = group.unpacked_bytes - _LENGTH_BYTES * group.rows
+            by_size = stated / first[0].text_bytes
+            times = by_size if by_size > max(1, times / 2) else times
+        for batch in chain(first, batches):
+            yield batch, times
 
     def _texts(self, rows: Any) -> Any:
         array = rows.column(self._path[0])
@@ -134,7 +153,7 @@ def read_parquet(job: ReadJob) -> Iterator[TextBatch]:
     with open_column(job) as column:
         for group in column.groups:
             if job.start <= group.start < job.end:
-                for batch, done in column.read(group, batching.BATCH_BYTES):
+                for batch, done in column.read(group, batching.BATCH_BYTES, group.rows):
                     job.file.position = group.start + (group.end - group.start) * done // group.rows
                     yield batch
 

@@ -204,9 +204,9 @@ def _is_usable(job: ReadJob, feed: _Feed, header: Header, cells: list[str]) -> b
         job.skip("empty", int(len(cells) > 1 or width == 1))  # a blank line is no row
         return False
     # Empty cells at the end are harmless, unless a separator in the text pushed them there.
-    if len(cells) >= named and not any(cells[named:]):
-        if len(cells) < width or header.column == named - 1:
-            return True
+    is_safe = len(cells) < width or header.column == named - 1
+    if is_safe and len(cells) >= named and not any(cells[named:]):
+        return True
     problem = (
         f"the row {excerpt(feed.row[0].rstrip())} has {len(cells)} cells, and the header has "
         f"{width}. A cell that holds {header.separator!r} or a line break needs quotes round it."

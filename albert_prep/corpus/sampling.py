@@ -1,0 +1,219 @@
+"""A bounded sample of a source, for training a tokenizer and for estimates.
+
+The stored bytes of all files, laid end to end, are cut into equal strata, and each gives one
+*window* at a random place. A window takes the documents that start in it, so a long one is as
+likely as a short one. A file or row group that cannot be entered in the middle gives its *head*
+instead, as much of it as its windows ask for.
+"""
+
+import random
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain, pairwise
+
+from albert_prep import rng
+from albert_prep.config import Source
+from albert_prep.corpus import batching, reading, text, wiki
+from albert_prep.corpus.batch import TextBatch
+from albert_prep.corpus.detection import format_of
+from albert_prep.corpus.files import InputFile
+from albert_prep.corpus.job import ReadJob
+from albert_prep.corpus.splits import Part, Split
+from albert_prep.parallel import ordered_map
+from albert_prep.storage import FileInfo
+
+# A first, small sample tells how much text a stored byte holds.
+_PILOT_BYTES, _PILOT_WINDOWS = 256 << 10, 16
+# The pilot can be off by this much, and a corpus that fits the budget is to be read whole.
+_SLACK = 1.3
+_WINDOW_BYTES, _FEWEST_WINDOWS, _MOST_WINDOWS = 16 << 10, 32, 256
+# An unsplittable file this small is taken whole or not at all: a head would save nothing.
+_SMALL_FILE = 16 << 10
+# A file's first kilobytes compress worse than the rest, so the ratio is measured on more.
+_RATIO_BYTES, _RATIO_STEP = 32 << 20, 2048
+# Each file costs a request or two. Past this many, fewer bytes are sampled.
+_MOST_FILES = 20_000
+
+Weighted = tuple[TextBatch, float]
+Ranges = list[tuple[int, int]]
+
+
+def sample_batches(
+    source: Source, files: Sequence[FileInfo], budget_bytes: int, seed: int, *, whole: bool = False
+) -> Iterator[Weighted]:
+    """About `budget_bytes` of text from all over the files, or all of it if it fits.
+
+    With each batch comes how many times over it stands for the corpus, so the sum of
+    weight * text_bytes estimates the corpus's text. A document of the text format that goes on
+    far past a window is sampled in part.
+    """
+    files = [file for file in files if file.size]
+    if not files:
+        return
+    sampler = _Sampler(source, files, whole)
+    share = _share_to_take(sampler, budget_bytes, _random(seed, "pilot"))
+    if share >= 1:
+        everything = Split(tuple(Part(file, 0, file.size) for file in files))
+        for batch in reading.read_split(source, everything, Counter(), whole=whole):
+            yield batch, 1.0
+    else:
+        count = min(max(budget_bytes // _WINDOW_BYTES, _FEWEST_WINDOWS), _MOST_WINDOWS)
+        yield from sampler.sample(share, count, _random(seed, "sample"), _RATIO_BYTES)
+
+
+def _random(seed: int, purpose: str) -> random.Random:
+    return random.Random(int(rng.make_key(seed, purpose)))
+
+
+def _share_to_take(sampler: "_Sampler", budget: int, draws: random.Random) -> float:
+    pilot = replace(sampler, source=replace(sampler.source, split_sentences=False))
+    share = min(1.0, _PILOT_BYTES / sum(file.size for file in sampler.files))
+    batches = pilot.sample(share, _PILOT_WINDOWS, draws, _RATIO_BYTES // 8)
+    estimate = sum(weight * batch.text_bytes for batch, weight in batches)
+    # Where the pilot met no text there is little, so go by the stored size.
+    estimate = estimate or sum(file.size for file in sampler.files)
+    if estimate <= _SLACK * budget:
+        return 1.0
+    return min(max(budget, 1) / estimate, _MOST_FILES / len(sampler.files))
+
+
+def _windows(
+    files: Sequence[FileInfo], share: float, count: int, draws: random.Random
+) -> dict[FileInfo, Ranges]:
+    """The parts of windows that fall in each file, in order."""
+    edges = [0, *accumulate(file.size for file in files)]
+    found: dict[FileInfo, Ranges] = {}
+    for low, high in pairwise(sorted({edges[-1] * i // count for i in range(count + 1)})):
+        first = low + int(draws.random() * (high - low))
+        last = first + max(1, round(share * (high - low)))
+        # It wraps round in its stratum, so that every byte has the same chance.
+        for start, end in ((low, low + last - high), (first, min(last, high))):
+            while start < end:
+                index = bisect_right(edges, start) - 1
+                stop, base = min(end, edges[index + 1]), edges[index]
+                ranges = found.setdefault(files[index], [])
+                joined = ranges.pop()[0] if ranges and ranges[-1][1] == start - base else None
+                ranges.append((start - base if joined is None else joined, stop - base))
+                start = stop
+    return found
+
+
+def _length(ranges: Iterable[tuple[int, int]]) -> int:
+    return sum(end - start for start, end in ranges)
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """What to read of a file: `ranges` that hold whole documents, or else heads."""
+
+    info: FileInfo
+    windows: Ranges
+    ranges: Ranges | None
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    source: Source
+    files: Sequence[FileInfo]
+    whole: bool
+
+    def sample(
+        self, share: float, count: int, draws: random.Random, ratio_bytes: int
+    ) -> Iterator[Weighted]:
+        """A share of the stored bytes, in `count` windows."""
+        windows = _windows(self.files, share, count, draws)
+        threads = reading.threads_for(windows)
+        picks = list(ordered_map(lambda item: self._pick(*item), windows.items(), threads))
+        weight = sum(file.size for file in self.files) / _length(chain(*windows.values()))
+        if entered := [pick for pick in picks if pick.ranges is not None]:
+            stands_for = weight * sum(_length(pick.windows) for pick in entered)
+            if not any(pick.ranges for pick in entered):  # all documents dwarf the windows
+                first = self._pick(entered[len(entered) // 2].info, [(0, 4)])
+                entered = [first]
+            # The documents cover more or fewer bytes than their windows. The weight evens it out.
+            covered = sum(_length(pick.ranges or []) for pick in entered)
+            for batch in batching.coalesce(self._read_ranges(entered, threads)):
+                yield batch, stands_for / covered
+        heads = [pick for pick in picks if pick.ranges is None]
+        for pick in heads:
+            with reading.changes_blamed(pick.info):
+                yield from self._read_heads(pick, weight, ratio_bytes // len(heads))
+
+    def _pick(self, info: FileInfo, windows: Ranges) -> _Pick:
+        if windows == [(0, info.size)] and info.size <= _SMALL_FILE:
+            return _Pick(info, windows, windows)
+        file = reading.open_input(self.source, info)
+        kind = format_of(self.source, file)
+        if kind != "parquet" and reading.can_split(file, kind):
+            moved = [(_align(file, kind, a), _align(file, kind, b)) for a, b in windows]
+            return _Pick(info, windows, [(start, end) for start, end in moved if start < end])
+        if kind == "files" or (info.size <= _SMALL_FILE and len(self.files) > _MOST_WINDOWS):
+            return _Pick(info, windows, [(0, info.size)] if windows[0][0] == 0 else [])
+        return _Pick(info, windows, None)
+
+    def _job(self, file: InputFile, start: int, end: int) -> ReadJob:
+        return ReadJob(self.source, file, start, end, Counter(), self.whole, is_sample=True)
+
+    def _read_ranges(self, picks: list[_Pick], threads: int) -> Iterator[TextBatch]:
+        picks = [pick for pick in picks if pick.ranges]
+        files = ordered_map(lambda pick: reading.open_input(self.source, pick.info), picks, threads)
+        for pick, file in zip(picks, files, strict=True):
+            kind = format_of(self.source, file)
+            with reading.changes_blamed(pick.info):
+                for start, end in pick.ranges or []:
+                    yield from reading.read_job(self._job(file, start, end), kind)
+
+    def _read_heads(self, pick: _Pick, weight: float, ratio_bytes: int) -> Iterator[Weighted]:
+        file = reading.open_input(self.source, pick.info)
+        kind, job = format_of(self.source, file), self._job(file, 0, pick.info.size)
+        if kind == "parquet":
+            yield from _row_group_heads(job, pick.windows, weight)
+            return
+        share = _length(pick.windows) / pick.info.size
+        size = _unpacked_size(file, ratio_bytes)
+        if share < 1:
+            job.head_bytes = max(1, round(share * size))
+        for batch in batching.coalesce(reading.read_job(job, kind)):
+            # The head runs on to a line end, which matters only when it is short. And then all of
+            # it has been read by now.
+            overrun = job.taken / job.head_bytes if job.head_bytes else 1.0
+            yield batch, weight / max(1.0, overrun)
+
+
+def _align(file: InputFile, kind: str, offset: int) -> int:
+    """Where reading starts for a window that starts at `offset`."""
+    if offset in (0, file.info.size):
+        return offset
+    if kind == "text":
+        return text.near_opening(file, offset, 2 * _WINDOW_BYTES)
+    return wiki.next_article(file, offset) if kind == "wiki" else file.next_line(offset)
+
+
+def _unpacked_size(file: InputFile, enough: int) -> float:
+    """The size of the file's text as UTF-8, judged by about the first `enough` bytes of it."""
+    if file.is_plain:
+        return file.info.size
+    size = position = 0
+    for chunk in file.chunks(step=_RATIO_STEP):
+        size += len(chunk)
+        # Stop only where all that was read has come out, which with bz2 is after a whole block.
+        if size - len(chunk) >= enough and file.position != position:
+            return (size - len(chunk)) * file.info.size / position
+        position = file.position if chunk else position
+    return size
+
+
+def _row_group_heads(job: ReadJob, windows: Ranges, weight: float) -> Iterator[Weighted]:
+    from albert_prep.corpus.parquet import open_column  # Arrow is slow to import
+
+    with open_column(job) as column:
+        for group in column.groups:
+            inside = ((max(start, group.start), min(end, group.end)) for start, end in windows)
+            if asked := _length((start, end) for start, end in inside if start < end):
+                share = asked / (group.end - group.start)
+                for batch, stands_for in column.head(group, share):
+                    if len(batch.starts):
+                        batch = reading.with_sentences(batch, job, "parquet")
+                        yield batch, weight * share * stands_for
