@@ -1,0 +1,1 @@
+from tests.remote.fixtures import connect, offline, relay, stand_ins  # noqa: F401
