@@ -1,0 +1,179 @@
+"""Swaps and masks for `--masking=dynamic`, in NumPy. `tf_masking.py` makes the very same draws.
+
+The rule is the writer's. Units are visited in random order until the budget is spent. A span of
+n units starts at each, is shortened to fit, and is skipped if it touches an earlier one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from albert_prep.config import Recipe
+from albert_prep.jit import Int32s, Int64s, Scalar, UInt64s, helper, kernel
+from albert_prep.loading import keys
+from albert_prep.loading.files import RecordSet
+from albert_prep.loading.keys import MASKED_SPANS, PERMUTED_SPANS
+from albert_prep.records.manifest import SpecialIds
+from albert_prep.records.parsing import Arrays
+from albert_prep.rng import subkey
+
+MASKED, PERMUTED = 1, 2
+# Of 2**32 draws, those under the first become [MASK], and the rest under the second stay.
+BECOMES_MASK, STAYS = int(0.8 * 2**32), int(0.9 * 2**32)
+_HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
+
+
+@dataclass(frozen=True)
+class MaskRule:
+    """A recipe's masks, as whole numbers, so that no reader's rounding can differ."""
+
+    recipe: Recipe
+    ids: SpecialIds
+    swaps: bool
+
+    @classmethod
+    def of(cls, records: RecordSet, training: bool) -> "MaskRule | None":
+        """The rule for records that are masked as they are read; None for others."""
+        recipe, ids = records.recipe, records.special_ids
+        if recipe is None or ids is None or recipe.masking != "dynamic":
+            return None
+        return cls(recipe, ids, swaps=training and recipe.objective == "sop")
+
+    @property
+    def slots(self) -> int:
+        """The length of the three masked_lm features."""
+        return self.recipe.prediction_slots
+
+    def budgets(self) -> Int32s:
+        """The pieces to mask in a record of each length."""
+        shares = np.rint(np.arange(self.recipe.max_seq_length + 1) * self.recipe.masked_lm_prob)
+        most = self.recipe.max_predictions_per_seq if self.recipe.has_masks else 0
+        return np.array(np.minimum(np.maximum(shares, 1), most), np.int32)
+
+    def span_steps(self) -> Int64s:
+        """A span has one unit, and one more for each of these that a 32-bit draw reaches."""
+        weights = 1 / np.arange(1, self.recipe.ngram + 1)
+        weights = weights if self.recipe.favor_shorter_ngram else weights[::-1]
+        steps: Int64s = (np.cumsum(weights)[:-1] / weights.sum() * 2**32).astype(np.int64)
+        return steps[: max(0, self.budgets()[-1] - 1)]  # a longer span could never fit
+
+    def reserved_steps(self) -> Int64s:
+        """The i-th id that is not reserved is i, plus one for each of these that i reaches."""
+        return np.array(self.ids.reserved, np.int64) - np.arange(len(self.ids.reserved))
+
+
+def swap_and_mask(batch: Arrays, record_keys: UInt64s, rule: MaskRule) -> Arrays:
+    """Unmasked records as static ones would be. Changes the arrays of `batch`."""
+    if rule.swaps:
+        heads = keys.subkeys(record_keys, keys.SWAP) >> np.uint64(63) == 1
+        _swap(batch, np.flatnonzero(heads & (batch["is_random_next"][:, 0] == 0)))
+    ids = batch["input_ids"]
+    marks = _choose(batch, record_keys, rule)
+    rows, columns = np.nonzero(marks)
+    true = ids[rows, columns]
+    shown = _replace(true, keys.subkeys(record_keys[rows], keys.PIECES + columns), rule)
+    if rule.recipe.do_permutation:
+        moved = np.flatnonzero(marks[rows, columns] == PERMUTED)
+        draws = keys.subkeys(record_keys[rows[moved]], keys.PERMUTATION + columns[moved])
+        order = keys.order_of(draws)
+        shown[moved] = true[moved[order[np.argsort(rows[moved][order], kind="stable")]]]
+    ids[rows, columns] = shown
+
+    predicted: Arrays = {"positions": columns, "ids": true, "weights": np.ones(len(rows))}
+    slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    for name, values in predicted.items():
+        dense = np.zeros((len(ids), rule.slots), np.float32 if name == "weights" else np.int32)
+        dense[rows, slots] = values
+        batch[f"masked_lm_{name}"] = dense
+    return batch
+
+
+def _swap(batch: Arrays, rows: Int64s) -> None:
+    """Turns [CLS] A [SEP] B [SEP] into [CLS] B [SEP] A [SEP]."""
+    length = np.count_nonzero(batch["input_mask"][rows], axis=1)[:, None]
+    b_size = np.count_nonzero(batch["segment_ids"][rows], axis=1)[:, None]
+    column = np.arange(batch["input_ids"].shape[1])
+    is_second = (column > b_size) & (column < length)
+    is_first = (column > 0) & (column <= b_size)
+    source = column + is_first * (length - b_size - 1) - is_second * b_size
+    for name in ("input_ids", "token_boundary"):
+        batch[name][rows] = np.take_along_axis(batch[name][rows], source, axis=1)
+    batch["segment_ids"][rows] = is_second
+    batch["next_sentence_labels"][rows] ^= 1
+
+
+def _choose(batch: Arrays, record_keys: UInt64s, rule: MaskRule) -> Int32s:
+    """MASKED, PERMUTED or 0 for each token."""
+    ids, is_real = batch["input_ids"], batch["input_mask"] != 0
+    is_text = is_real & (ids != rule.ids.cls) & (ids != rule.ids.sep)
+    starts_unit = (batch["token_boundary"] != 0) | (not rule.recipe.do_whole_word_mask)
+    starts_unit[:, 0] = True
+    starts_unit[:, 1:] |= ~is_text[:, :-1]
+    kinds = is_text.astype(np.int32) + (is_text & starts_unit)
+    budgets, marks = rule.budgets()[is_real.sum(axis=1)], np.zeros_like(ids)
+    last_mark = PERMUTED if rule.recipe.do_permutation else MASKED
+    _mark_spans(kinds, record_keys, budgets, rule.span_steps(), last_mark, marks)
+    return marks
+
+
+def _replace(true: Int32s, draws: UInt64s, rule: MaskRule) -> Int32s:
+    choice, choices = draws >> _HALF, rule.ids.vocab_size - len(rule.ids.reserved)
+    piece = (((draws & _LOW) * np.uint64(choices)) >> _HALF).astype(np.int64)
+    piece += np.searchsorted(rule.reserved_steps(), piece, "right")
+    other = np.where(choice < STAYS, true, piece)
+    return np.where(choice < BECOMES_MASK, rule.ids.mask or 0, other).astype(np.int32)
+
+
+@kernel
+def _mark_spans(
+    kinds: Int32s,
+    record_keys: UInt64s,
+    budgets: Int32s,
+    span_steps: Int64s,
+    last_mark: int,
+    marks: Int32s,
+) -> None:
+    """`kinds` is 2 where a unit starts, 1 where it goes on, and 0 where nothing may be masked."""
+    width = kinds.shape[1]
+    pieces, firsts = np.empty(width, np.int64), np.empty(width + 1, np.int64)
+    unvisited = np.empty(width, np.int64)
+    for row in range(len(kinds)):
+        units = count = 0
+        for column in range(width):
+            pieces[count], firsts[units] = column, count
+            count += kinds[row, column] > 0
+            units += kinds[row, column] > 1
+        firsts[units] = count  # unit u is pieces[firsts[u]:firsts[u + 1]]
+        for mark in range(MASKED, last_mark + 1):
+            left, purpose = budgets[row], MASKED_SPANS if mark == MASKED else PERMUTED_SPANS
+            for unit in range(units):
+                unvisited[unit] = unit
+            for step in range(units):
+                if not left:
+                    break
+                draw = subkey(record_keys[row], purpose + step)
+                at = step + np.int64(((draw >> _HALF) * np.uint64(units - step)) >> _HALF)
+                unit, unvisited[at] = unvisited[at], unvisited[step]
+                end = unit + _span_units(draw, span_steps, units - unit)
+                while firsts[end] - firsts[unit] > left:
+                    end -= 1
+                left -= _take(pieces[firsts[unit] : firsts[end]], marks[row], mark)
+
+
+@helper
+def _span_units(draw: Scalar, span_steps: Int64s, most: Scalar) -> Scalar:
+    n = 1
+    while n < most and n <= len(span_steps) and np.int64(draw & _LOW) >= span_steps[n - 1]:
+        n += 1
+    return n
+
+
+@helper
+def _take(span: Int64s, marks: Int32s, mark: Scalar) -> Scalar:
+    """Marks a span unless some of it is taken. Returns the number of pieces marked."""
+    for i in range(len(span)):
+        if marks[span[i]]:
+            return 0
+    for i in range(len(span)):
+        marks[span[i]] = mark
+    return len(span)

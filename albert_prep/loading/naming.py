@@ -1,0 +1,59 @@
+"""The features that a batch holds, under the names that each kind of trainer expects."""
+
+from typing import NamedTuple
+
+from albert_prep.errors import UsageError, did_you_mean
+from albert_prep.loading.files import RecordSet
+from albert_prep.records.features import V2_NAMES
+
+STYLES = ("albert", "bert", "model_garden", "huggingface")
+MASK_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+IGNORED = -100  # the label that Hugging Face's losses pass over
+
+# Sources that a reader derives from the records' features.
+TOKEN_LABELS = "the true id at each predicted position"
+SENTENCE_LABEL = "next_sentence_labels as a vector"
+ALL_TOKENS = "1 for each token"
+ALL_ROWS = "1.0 for each row"
+
+
+class Output(NamedTuple):
+    """A feature of a batch: where its values come from, and what fills a padded row."""
+
+    name: str
+    source: str
+    fill: int = 0
+
+
+def outputs_of(records: RecordSet, style: str, *, is_dynamic: bool, pads: bool) -> list[Output]:
+    """What batches of these records hold, for the argument `feature_names=style`."""
+    if style not in STYLES:
+        raise UsageError(
+            f"feature_names={style!r} is not one of {', '.join(STYLES)}."
+            f"{did_you_mean(str(style), STYLES)}"
+        )
+    names = [feature.name for feature in records.features if feature.name != "is_random_next"]
+    names += MASK_FEATURES if is_dynamic else ()
+    pad = records.special_ids.pad if records.special_ids else 0
+    if style == "huggingface":
+        return _hugging_face(names, records.recipe.objective if records.recipe else "sop", pad)
+    renamed = V2_NAMES if style == "model_garden" else {}
+    outputs = [Output(renamed.get(n, n), n, pad if n == "input_ids" else 0) for n in names]
+    return [*outputs, Output("example_weights", ALL_ROWS)] if pads else outputs
+
+
+def _hugging_face(names: list[str], objective: str, pad: int) -> list[Output]:
+    outputs = [
+        Output("input_ids", "input_ids", pad),
+        Output("attention_mask", "input_mask" if "input_mask" in names else ALL_TOKENS),
+    ]
+    if names == ["input_ids"]:  # causal: the model shifts the labels itself
+        outputs.append(Output("labels", "input_ids", IGNORED))
+    if "segment_ids" in names:
+        outputs.append(Output("token_type_ids", "segment_ids"))
+    if set(MASK_FEATURES) <= set(names):
+        outputs.append(Output("labels", TOKEN_LABELS, IGNORED))
+    if "next_sentence_labels" in names and objective != "mlm":
+        name = "next_sentence_label" if objective == "nsp" else "sentence_order_label"
+        outputs.append(Output(name, SENTENCE_LABEL, IGNORED))
+    return outputs
