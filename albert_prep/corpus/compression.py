@@ -23,11 +23,18 @@ def compression_of(head: bytes) -> str | None:
     return found.lastgroup if found else None
 
 
+def stops_in_magic(content: bytes) -> bool:
+    """Whether this is all that is left of a file cut before its compression could be told."""
+    starts = (b"\x1f", b"\xfd7zXZ", b"\x28\xb5\x2f", b"BZh")
+    is_bz2 = re.fullmatch(rb"BZh[1-9].{0,5}", content, re.DOTALL)
+    return bool(is_bz2) or any(start.startswith(content) for start in starts)
+
+
 class _Zstd:
     """One zstd frame, with the interface and the bounded output of `bz2.BZ2Decompressor`."""
 
     # The library cannot limit its output, and a byte of input can stand for 32 KiB.
-    _STEP = 1024
+    _STEP = 2048
 
     def __init__(self) -> None:
         import zstandard

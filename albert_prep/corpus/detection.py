@@ -10,6 +10,7 @@ from albert_prep.errors import AlbertPrepError
 
 _LINES_LOOKED_AT = 5
 _OBJECT_START = re.compile(rb'\{\s*"[^"]*"\s*:')
+_JSON_VALUE = re.compile(rb'\s*(\[\s*\{|\{[ \t]*[\r\n])\s*"[^"]*"\s*:')
 _COLUMN_NAME = re.compile(r"([\w#.:-]+( [\w.-]+)?)?")
 _FIRST_LINE = re.compile(rb"\s*([^\r\n]*)")
 _DUMP_START = re.compile(rb"(<\?xml [^>]*>\s*)?<mediawiki xmlns=")
@@ -53,6 +54,8 @@ def _format_by_content(head: bytes, wanted: str | None, is_named_text: bool) -> 
         return "wiki"
     if first.startswith(b"{") and _is_jsonl(head, wanted, is_named_text):
         return "jsonl"
+    if not is_named_text and _JSON_VALUE.match(head):
+        return "jsonl"  # whose reader says how to convert it
     named = (wanted or fields.DEFAULT_FIELD).encode().lower() in first.lower()
     return "csv" if named and _is_table(head, wanted) else "text"
 

@@ -4,7 +4,6 @@ In one, a line break ends a sentence and a blank line ends nothing.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -54,24 +53,11 @@ def gather(job: ReadJob, texts: Iterable[tuple[bytes, int | str]]) -> Iterator[T
 
 
 def _from_list(job: ReadJob, texts: Sequence[bytes], place: Place) -> TextBatch:
-    return _to_batch(job, padded(texts), batching.edges_of(list(map(len, texts))), place)
+    return to_batch(job, padded(texts), batching.edges_of(list(map(len, texts))), place)
 
 
-def from_arrow(job: ReadJob, array: Any, place: Place) -> TextBatch:
-    """A batch from an Arrow array of large strings or large binaries. Nulls are counted."""
-    if array.null_count:
-        job.skip("null", array.null_count)
-        rows = np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False))
-        return from_arrow(job, array.drop_null(), lambda index: place(int(rows[index])))
-    if not len(array):
-        return TextBatch.of([])
-    _, offsets, values = array.buffers()
-    edges = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-    data = padded([memoryview(values or b"")[edges[0] : edges[-1]]])
-    return _to_batch(job, data, edges - edges[0], place)
-
-
-def _to_batch(job: ReadJob, data: Bytes, edges: Int64s, place: Place) -> TextBatch:
+def to_batch(job: ReadJob, data: Bytes, edges: Int64s, place: Place) -> TextBatch:
+    """A batch from texts that lie end to end in a padded array."""
     starts, ends, kinds, firsts = scan(data, edges)
     usable, rejected = kinds == TEXT, 0
     if len(data) > lines.MAX_LINE_BYTES or kinds.max(initial=0) == BAD_BYTES:

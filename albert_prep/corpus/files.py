@@ -3,12 +3,12 @@
 An *offset* counts bytes of that stream. In a plain file it is also the place on the disk.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 
 from albert_prep import storage
 from albert_prep.config import Source
 from albert_prep.corpus import compression, encoding, names
+from albert_prep.corpus.lines import first_line_end
 from albert_prep.corpus.messages import escaped
 from albert_prep.errors import AlbertPrepError
 from albert_prep.storage import FileInfo
@@ -16,7 +16,6 @@ from albert_prep.storage import FileInfo
 HEAD_BYTES = 1 << 16
 _CHUNK_BYTES = 1 << 20
 _PROBE_BYTES = 1 << 14
-_LINE_END = re.compile(rb"\r\n?|\n")
 
 
 def check_unchanged(info: FileInfo) -> None:
@@ -50,13 +49,14 @@ class InputFile:
 
     def _look_inside(self, declared: str | None) -> None:
         head = self._stored_head
-        if names.looks_compressed(self.name) and (not head or re.fullmatch(rb"BZh.{0,6}", head)):
+        if names.looks_compressed(self.name) and compression.stops_in_magic(head):
             raise compression.truncated(self.name, "compressed")
         if self.compression:
             head = _first_bytes(self._unpacked(_PROBE_BYTES))
-        if kind := encoding.known_binary(head):
+        kind = "compressed twice" if compression.compression_of(head) else None
+        if kind := kind or encoding.known_binary(head):
             raise AlbertPrepError(
-                f"{self.name} is {kind}, not text. Unpack or convert it, or leave it out of "
+                f"{self.name} is {kind}. Unpack or convert it to text, or leave it out of "
                 "--input_file."
             )
         self.encoding, self._mark = encoding.encoding_of(head, declared)
@@ -83,6 +83,13 @@ class InputFile:
             return self._stored(max(start, self.begin), end, step)
         text = _without_first(self._unpacked(step), self._mark)
         return encoding.transcode(text, self.encoding) if self.encoding else text
+
+    def onwards(self, offset: int) -> Iterator[bytes]:
+        """A plain file from `offset`, in small reads at first, for a search that may end soon."""
+        step = _PROBE_BYTES
+        while offset < self.info.size and (chunk := self.read(offset, step)):
+            yield chunk
+            offset, step = offset + len(chunk), min(2 * step, _CHUNK_BYTES)
 
     def _unpacked(self, step: int) -> Iterator[bytes]:
         stored = self._stored(0, None, step)
@@ -130,9 +137,10 @@ class InputFile:
         at, step = offset - 1, _PROBE_BYTES
         while at < limit - 1:
             # One byte more tells CR from CRLF.
-            found = _LINE_END.search(self.read(at, step + 1))
-            if found and found.start() < step:
-                return min(at + found.end(), limit)
+            data = self.read(at, step + 1)
+            found = first_line_end(data)
+            if found and (found <= step or data.endswith(b"\r\n")):
+                return min(at + found, limit)
             at, step = at + step, min(4 * step, _CHUNK_BYTES)
         return limit
 

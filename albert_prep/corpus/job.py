@@ -43,8 +43,8 @@ class ReadJob:
     def _head(self, chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
         for chunk in chunks:
             wanted = max(0, size - self.taken)
-            ends = [at for at in (chunk.find(b"\n", wanted), chunk.find(b"\r", wanted)) if at >= 0]
-            chunk = chunk[: min(ends) + 1] if ends else chunk
+            ends = lines.first_line_end(chunk[wanted:])
+            chunk = chunk[: wanted + ends] if ends else chunk
             self.taken += len(chunk)
             yield chunk
             if ends:

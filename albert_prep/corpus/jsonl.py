@@ -1,7 +1,7 @@
 """The `jsonl` format: a JSON object a line.
 
-Arrow parses a block at once. A block that it refuses, or that is at all unusual, is parsed again
-line by line, and that slower reading is the rule.
+A kernel reads a block at once. A block with any row that is at all unusual is read again with the
+`json` module, and that slower reading is the rule.
 """
 
 import json
@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from albert_prep.corpus import fields
-from albert_prep.corpus.batch import PADDING, TextBatch
+from albert_prep.corpus import fields, json_rows
+from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.job import ReadJob
 from albert_prep.corpus.lines import Lines
 from albert_prep.corpus.messages import excerpt
@@ -21,7 +21,6 @@ from albert_prep.corpus.scan import BAD_BYTES, BLANK, TEXT
 from albert_prep.errors import AlbertPrepError
 
 _ONE_VALUE = re.compile(rb"\s*(?:\[\s*[{\"\]]|\{[ \t]*[\r\n]\s*\")")
-_ARROW_FROM_BYTES = 1 << 14  # below this, setting Arrow up costs more than it saves
 # Numbers are never used, and Python refuses to convert very long ones.
 _DECODER = json.JSONDecoder(strict=False, parse_int=float)
 _MISSING = object()
@@ -49,7 +48,7 @@ def read_jsonl(job: ReadJob) -> Iterator[TextBatch]:
     first_row = parse_object(head.partition(b"\n")[0].partition(b"\r")[0]) or {}
     key = fields.find_field(first_row, wanted) or wanted
     for block in own_lines(job):
-        batch = _read_at_once(job, block, key) if len(block.data) >= _ARROW_FROM_BYTES else None
+        batch = _read_at_once(job, block, key)
         yield from [batch] if batch else fields.gather(job, _texts(job, block, key))
 
 
@@ -59,35 +58,15 @@ def _is_row(line: bytes) -> bool:
 
 
 def _read_at_once(job: ReadJob, block: Lines, key: str) -> TextBatch | None:
-    import pyarrow as pa
-    from pyarrow import json as arrow_json
-
-    rows = np.flatnonzero(block.kinds == TEXT)
-    if not len(rows) or block.kinds.max() >= BAD_BYTES or "." in key:
+    if block.kinds.max() >= BAD_BYTES:
         return None
-    # Arrow pays no heed to line ends. With braces at both ends of each line no object can span
-    # two, and then as many objects as lines means one on each.
-    first, last = block.data[block.starts[rows]], block.data[block.ends[rows] - 1]
-    if (first != ord("{")).any() or (last != ord("}")).any():
+    filled = np.flatnonzero(block.kinds == TEXT)
+    found = json_rows.extract(block.data, block.starts[filled], block.ends[filled], key)
+    if found is None:
         return None
-    try:
-        table = arrow_json.read_json(
-            pa.BufferReader(block.data.data[:-PADDING]),
-            arrow_json.ReadOptions(use_threads=False, block_size=len(block.data)),
-            arrow_json.ParseOptions(
-                pa.schema([(key, pa.large_string())]), unexpected_field_behavior="ignore"
-            ),
-        )
-    except pa.ArrowException:
-        return None
-    if table.num_rows != len(rows) or table.column(0).num_chunks != 1:
-        return None
-    texts = table.column(0).chunk(0)
-    if texts.null_count:  # to Arrow a missing field is null too
-        nulls = rows[texts.is_null().to_numpy(zero_copy_only=False)].tolist()
-        if any(_value(parse_object(block.line(row)), key) is not None for row in nulls):
-            return None
-    return fields.from_arrow(job, texts, lambda index: int(block.offsets[rows[index]]))
+    data, edges, rows = found
+    job.skip("null", len(filled) - len(rows))
+    return fields.to_batch(job, data, edges, lambda index: int(block.offsets[filled[rows[index]]]))
 
 
 def _texts(job: ReadJob, block: Lines, key: str) -> Iterator[tuple[bytes, int]]:

@@ -1,5 +1,6 @@
 """A stream of text as blocks of whole lines."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from albert_prep.jit import Bytes, Int64s
 
 # The most for one line, row or file-as-document. A long novel is 3 MB.
 MAX_LINE_BYTES = 64 << 20
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 900 << 10  # under a file's chunk, so that one chunk makes one block
 
 
 class Lines(NamedTuple):
@@ -32,19 +33,20 @@ class Lines(NamedTuple):
         return int(self.starts[index]) if index < len(self.starts) else len(self.data) - PADDING
 
 
-def blocks(chunks: Iterable[bytes], offset: int, size: int | None = None) -> Iterator[Lines]:
-    """Blocks of about `size` bytes or more, none empty, of a stream that starts at `offset`.
+def blocks(chunks: Iterable[bytes], offset: int, wary_from: float = math.inf) -> Iterator[Lines]:
+    """Blocks of about BLOCK_BYTES, none empty, of a stream that starts at `offset`.
+
+    Past the offset `wary_from` no chunk waits for the next, for a caller who will stop soon.
 
     A line over the limit is given as TOO_LONG, perhaps by its first bytes only. That happens as
     soon as it is known, so that a caller who gives up does not wait for the line's end.
     """
-    size = size or BLOCK_BYTES
     waiting: list[bytes | memoryview] = []
     held = unended = 0  # the bytes that wait, and how many of those follow the last line end
     dropping = False
     for chunk in _whole_line_ends(chunks):
         if dropping:
-            dropped = _first_line_end(chunk)
+            dropped = first_line_end(chunk)
             offset += dropped or len(chunk)
             if not dropped:
                 continue
@@ -52,7 +54,7 @@ def blocks(chunks: Iterable[bytes], offset: int, size: int | None = None) -> Ite
         cut = _last_line_end(chunk)
         unended = len(chunk) - cut if cut else unended + len(chunk)
         held += len(chunk)
-        if cut and (held >= size or unended > MAX_LINE_BYTES):
+        if cut and (held >= BLOCK_BYTES or offset + held > wary_from or unended > MAX_LINE_BYTES):
             yield _scanned([*waiting, memoryview(chunk)[:cut]], offset)
             offset, waiting, held = offset + held - unended, [chunk[cut:]], unended
         else:
@@ -101,7 +103,7 @@ def _last_line_end(chunk: bytes) -> int:
     return max(feed, chunk.rfind(b"\r", feed + 1)) + 1
 
 
-def _first_line_end(chunk: bytes) -> int:
+def first_line_end(chunk: bytes) -> int:
     """The place after the first line end, or 0."""
     at = min((at for at in (chunk.find(b"\n"), chunk.find(b"\r")) if at >= 0), default=-1)
     return at + 1 + (at >= 0 and chunk.startswith(b"\r\n", at))

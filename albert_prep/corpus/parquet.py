@@ -14,6 +14,7 @@ from albert_prep.corpus import batching, fields
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.job import ReadJob
 from albert_prep.corpus.messages import escaped, excerpt
+from albert_prep.corpus.scan import padded
 from albert_prep.errors import AlbertPrepError
 
 # Rows are decoded some at a time. Their mean size is known, but not that of the longest, nor how
@@ -73,7 +74,7 @@ class TextColumn:
             texts = self._texts(rows)[: count - done]
             for piece in _pieces(texts, size):
                 first = group.first_row + done + 1
-                batch = fields.from_arrow(self._job, piece, _rows_from(first))
+                batch = _from_arrow(self._job, piece, _rows_from(first))
                 done += len(piece)
                 yield batch, done
             if done >= count:
@@ -112,6 +113,20 @@ class TextColumn:
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
         return array.cast(pa.large_binary())
+
+
+def _from_arrow(job: ReadJob, array: Any, place: fields.Place) -> TextBatch:
+    """A batch from an Arrow array of large binaries. Nulls are counted."""
+    if array.null_count:
+        job.skip("null", array.null_count)
+        rows = np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False))
+        return _from_arrow(job, array.drop_null(), lambda index: place(int(rows[index])))
+    if not len(array):
+        return TextBatch.of([])
+    _, offsets, values = array.buffers()
+    edges = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
+    data = padded([memoryview(values or b"")[edges[0] : edges[-1]]])
+    return fields.to_batch(job, data, edges - edges[0], place)
 
 
 def _rows_from(first: int) -> fields.Place:

@@ -15,7 +15,11 @@ def own_lines(job: ReadJob) -> Iterator[lines.Lines]:
     if not job.file.is_plain:
         return job.blocks()
     start = job.file.next_line(job.start, job.end)
-    return job.blocks(start, job.file.next_line(job.end)) if start < job.end else iter(())
+    if start >= job.end:
+        return iter(())
+    # What follows in a line that is already too long makes no difference.
+    limit = min(job.end + lines.MAX_LINE_BYTES + 1, job.file.info.size)
+    return job.blocks(start, job.file.next_line(job.end, limit))
 
 
 def read_lines(job: ReadJob) -> Iterator[TextBatch]:

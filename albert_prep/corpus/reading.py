@@ -1,12 +1,14 @@
 """From a split to batches of documents."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, groupby
+from typing import NamedTuple, cast
 
 from albert_prep import storage
 from albert_prep.config import Source
-from albert_prep.corpus import batching, jsonl, names, plain, tables, text, wiki
+from albert_prep.corpus import batching, fields, jsonl, names, plain, tables, text, wiki
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.detection import format_of
 from albert_prep.corpus.files import HEAD_BYTES, InputFile, check_unchanged
@@ -55,39 +57,89 @@ def read_split(
     skipped_<reason>. It includes documents_cut, those made by cutting an endless one. Losses that
     are not whole documents have keys of their own, such as lines_dropped_bad_bytes.
     """
-    batches = _read_parts(source, split.parts, counts, whole, progress or (lambda _: None))
-    for batch in batching.coalesce(batches):
+    for batch in read_parts(source, split.parts, counts, whole, progress):
         counts["documents_read"] += len(batch.documents) - 1
         counts["text_bytes"] += batch.text_bytes
         yield batch
 
 
-def _read_parts(
+def read_parts(
     source: Source,
-    parts: tuple[Part, ...],
+    parts: Sequence[Part],
     counts: Counter[str],
     whole: bool,
-    progress: Callable[[int], None],
+    progress: Callable[[int], None] | None = None,
+    is_sample: bool = False,
 ) -> Iterator[TextBatch]:
+    """The batches of `read_split`, with only the losses counted."""
     threads = threads_for(part.file for part in parts) if len(parts) > 1 else 1
     files = ordered_map(lambda part: open_input(source, part.file), parts, threads)
-    for (info, start, end), file in zip(parts, files, strict=True):
-        kind = format_of(source, file)
+    jobs = (
+        ReadJob(source, file, part.start, part.end, counts, whole, is_sample)
+        for part, file in zip(parts, files, strict=True)
+    )
+    items = chain.from_iterable(_read_part(job, progress or (lambda _: None)) for job in jobs)
+    return batching.coalesce(_pooled(items))
+
+
+class _SmallFile(NamedTuple):
+    """A whole, valid file in the format `kind`. A batch of its own would cost more than its text."""
+
+    job: ReadJob
+    kind: str
+
+
+def _read_part(job: ReadJob, progress: Callable[[int], None]) -> Iterator[TextBatch | _SmallFile]:
+    file, size, told = job.file, job.end - job.start, 0
+    kind = format_of(job.source, file)
+    if not can_split(file, kind):
         # The plan went by the name. If that misled it, the first range takes the whole file.
-        stop = end if can_split(file, kind) else 0 if start else info.size
-        told = 0
-        if start < stop or not info.size:
-            with changes_blamed(info):
-                for batch in read_job(ReadJob(source, file, start, stop, counts, whole), kind):
-                    yield batch
-                    done = (min(file.position, stop) - start) * (end - start) // (stop - start or 1)
-                    if done > told:
-                        progress(done - told)
-                        told = done
-            if info.size > HEAD_BYTES or file.is_parquet:  # else it was all read when it was opened
-                check_unchanged(info)
-        if end - start > told:
-            progress(end - start - told)
+        job.end = job.start if job.start else file.info.size
+    if kind in ("text", "files") and size == file.info.size and _is_small(file):
+        yield _SmallFile(job, kind)
+    elif job.start < job.end or not file.info.size:
+        with changes_blamed(file.info):
+            for batch in read_job(job, kind):
+                yield batch
+                done = (
+                    size * (min(file.position, job.end) - job.start) // (job.end - job.start or 1)
+                )
+                if done > told:
+                    progress(done - told)
+                    told = done
+        if (
+            file.info.size > HEAD_BYTES or file.is_parquet
+        ):  # else it was all read when it was opened
+            check_unchanged(file.info)
+    if size > told:
+        progress(size - told)
+
+
+def _is_small(file: InputFile) -> bool:
+    if not file.is_plain or file.info.size > min(HEAD_BYTES, text.LONG_RUN_BYTES):
+        return False
+    try:
+        file.head.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _pooled(items: Iterable[TextBatch | _SmallFile]) -> Iterator[TextBatch]:
+    """Reads each series of small files as one."""
+    for kind, series in groupby(items, lambda item: isinstance(item, _SmallFile) and item.kind):
+        if not kind:
+            yield from cast(Iterator[TextBatch], series)
+            continue
+        jobs = (small.job for small in cast(Iterator[_SmallFile], series))
+        job = next(jobs)
+        texts = (each.file.head for each in chain([job], jobs))
+        if kind == "text":
+            batches = text.read_small(texts, job.whole)
+        else:
+            batches = fields.gather(job, ((fields.with_line_feeds(each), 0) for each in texts))
+        for batch in batches:
+            yield with_sentences(batch, job, kind)
 
 
 def threads_for(files: Iterable[FileInfo]) -> int:

@@ -15,7 +15,7 @@ from itertools import accumulate, chain, pairwise
 
 from albert_prep import rng
 from albert_prep.config import Source
-from albert_prep.corpus import batching, reading, text, wiki
+from albert_prep.corpus import batching, lines, names, reading, text, wiki
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.detection import format_of
 from albert_prep.corpus.files import InputFile
@@ -29,6 +29,7 @@ _PILOT_BYTES, _PILOT_WINDOWS = 256 << 10, 16
 # The pilot can be off by this much, and a corpus that fits the budget is to be read whole.
 _SLACK = 1.3
 _WINDOW_BYTES, _FEWEST_WINDOWS, _MOST_WINDOWS = 16 << 10, 32, 256
+_MOST_BZ2_WINDOWS = 48  # the least that bz2 unpacks is a block, in about 40 ms
 # An unsplittable file this small is taken whole or not at all: a head would save nothing.
 _SMALL_FILE = 16 << 10
 # A file's first kilobytes compress worse than the rest, so the ratio is measured on more.
@@ -60,6 +61,8 @@ def sample_batches(
             yield batch, 1.0
     else:
         count = min(max(budget_bytes // _WINDOW_BYTES, _FEWEST_WINDOWS), _MOST_WINDOWS)
+        if any(file.path.endswith(".bz2") for file in files):
+            count = min(count, _MOST_BZ2_WINDOWS)
         yield from sampler.sample(share, count, _random(seed, "sample"), _RATIO_BYTES)
 
 
@@ -133,8 +136,11 @@ class _Sampler:
                 first = self._pick(entered[len(entered) // 2].info, [(0, 4)])
                 entered = [first]
             # The documents cover more or fewer bytes than their windows. The weight evens it out.
-            covered = sum(_length(pick.ranges or []) for pick in entered)
-            for batch in batching.coalesce(self._read_ranges(entered, threads)):
+            parts = [Part(pick.info, *bounds) for pick in entered for bounds in pick.ranges or []]
+            covered = Split(tuple(parts)).size
+            for batch in reading.read_parts(
+                self.source, parts, Counter(), self.whole, is_sample=True
+            ):
                 yield batch, stands_for / covered
         heads = [pick for pick in picks if pick.ranges is None]
         for pick in heads:
@@ -144,37 +150,26 @@ class _Sampler:
     def _pick(self, info: FileInfo, windows: Ranges) -> _Pick:
         if windows == [(0, info.size)] and info.size <= _SMALL_FILE:
             return _Pick(info, windows, windows)
-        file = reading.open_input(self.source, info)
-        kind = format_of(self.source, file)
-        if kind != "parquet" and reading.can_split(file, kind):
-            moved = [(_align(file, kind, a), _align(file, kind, b)) for a, b in windows]
-            return _Pick(info, windows, [(start, end) for start, end in moved if start < end])
-        if kind == "files" or (info.size <= _SMALL_FILE and len(self.files) > _MOST_WINDOWS):
+        if names.may_split(self.source, info.path):
+            file = reading.open_input(self.source, info)
+            kind = format_of(self.source, file)
+            if kind != "parquet" and reading.can_split(file, kind):
+                return _Pick(info, windows, list(_aligned(file, kind, windows)))
+        is_small = info.size <= _SMALL_FILE and len(self.files) > _MOST_WINDOWS
+        if is_small or self.source.input_format == "files":
             return _Pick(info, windows, [(0, info.size)] if windows[0][0] == 0 else [])
         return _Pick(info, windows, None)
 
-    def _job(self, file: InputFile, start: int, end: int) -> ReadJob:
-        return ReadJob(self.source, file, start, end, Counter(), self.whole, is_sample=True)
-
-    def _read_ranges(self, picks: list[_Pick], threads: int) -> Iterator[TextBatch]:
-        picks = [pick for pick in picks if pick.ranges]
-        files = ordered_map(lambda pick: reading.open_input(self.source, pick.info), picks, threads)
-        for pick, file in zip(picks, files, strict=True):
-            kind = format_of(self.source, file)
-            with reading.changes_blamed(pick.info):
-                for start, end in pick.ranges or []:
-                    yield from reading.read_job(self._job(file, start, end), kind)
-
     def _read_heads(self, pick: _Pick, weight: float, ratio_bytes: int) -> Iterator[Weighted]:
         file = reading.open_input(self.source, pick.info)
-        kind, job = format_of(self.source, file), self._job(file, 0, pick.info.size)
+        kind = format_of(self.source, file)
+        job = ReadJob(self.source, file, 0, pick.info.size, Counter(), self.whole, is_sample=True)
         if kind == "parquet":
             yield from _row_group_heads(job, pick.windows, weight)
             return
         share = _length(pick.windows) / pick.info.size
-        size = _unpacked_size(file, ratio_bytes)
         if share < 1:
-            job.head_bytes = max(1, round(share * size))
+            job.head_bytes = max(1, round(share * _unpacked_size(file, ratio_bytes)))
         for batch in batching.coalesce(reading.read_job(job, kind)):
             # The head runs on to a line end, which matters only when it is short. And then all of
             # it has been read by now.
@@ -182,13 +177,24 @@ class _Sampler:
             yield batch, weight / max(1.0, overrun)
 
 
+def _aligned(file: InputFile, kind: str, windows: Ranges) -> Iterator[tuple[int, int]]:
+    """The windows, with both ends moved on to where a document starts."""
+    for start, end in windows:
+        if file.next_line(start, end) < end:
+            start, end = _align(file, kind, start), _align(file, kind, end)
+            if start < end:
+                yield start, end
+
+
 def _align(file: InputFile, kind: str, offset: int) -> int:
-    """Where reading starts for a window that starts at `offset`."""
-    if offset in (0, file.info.size):
-        return offset
+    # Reading up to this limit meets a line that is too long, so the search can end there.
+    limit = min(offset + lines.MAX_LINE_BYTES + 1, file.info.size)
+    line = file.next_line(offset, limit) if offset else 0
+    if line in (0, limit):
+        return line
     if kind == "text":
         return text.near_opening(file, offset, 2 * _WINDOW_BYTES)
-    return wiki.next_article(file, offset) if kind == "wiki" else file.next_line(offset)
+    return wiki.next_article(file, offset) if kind == "wiki" else line
 
 
 def _unpacked_size(file: InputFile, enough: int) -> float:

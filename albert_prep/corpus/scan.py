@@ -61,19 +61,14 @@ def scan(data: Bytes, edges: Int64s) -> tuple[Int64s, Int64s, Bytes, Int64s]:
     Returns the lines' starts, their ends (before the line end), their kinds, and `firsts`: text t
     is lines `firsts[t]` up to `firsts[t + 1]`.
     """
-    room = _count_line_ends(data) + len(edges)
-    starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
-    kinds, firsts = np.empty(room, np.uint8), np.empty(len(edges), np.int64)
-    count = _scan(data, edges, _STEPS, _SPACES, starts, ends, kinds, firsts)
+    firsts = np.empty(len(edges), np.int64)
+    for room in (len(data) // 16 + len(edges), len(data)):  # enough for prose, and for anything
+        starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
+        kinds = np.empty(room, np.uint8)
+        count = _scan(data, edges, _STEPS, _SPACES, starts, ends, kinds, firsts)
+        if count >= 0:
+            break
     return starts[:count], ends[:count], kinds[:count], firsts
-
-
-@kernel
-def _count_line_ends(data: Bytes) -> int:
-    count = 0
-    for i in range(len(data)):
-        count += (data[i] == 10) | (data[i] == 13)
-    return count
 
 
 @kernel
@@ -92,6 +87,8 @@ def _scan(
         firsts[text] = count
         at, stop = edges[text], edges[text + 1]
         while at < stop:
+            if count == len(starts):
+                return -1
             end, high_bits = _line_end(data, at, stop)
             if high_bits and not _is_utf8(data, at, end, steps):
                 kinds[count] = BAD_BYTES

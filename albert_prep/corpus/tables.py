@@ -4,6 +4,7 @@ import csv
 import io
 from collections import deque
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ def find_header(top: list[str], wanted: str | None) -> Header | None:
             if (name := fields.find_field(names, wanted)) is None:
                 continue
             # A line like this one above it makes it a row that happens to hold the word.
-            if _follows_full_row(top[:number], separator, len(names)):
+            if len(separators) > 1 and _follows_full_row(top[:number], separator, len(names)):
                 return None
             # With one column, a comma that is not in quotes can only be text.
             used = separator if len(names) > 1 else _NO_SEPARATOR
@@ -60,8 +61,8 @@ def find_header(top: list[str], wanted: str | None) -> Header | None:
 
 
 def _follows_full_row(above: list[str], separator: str, width: int) -> bool:
-    rows = (cells_of(line, separator) for line in above)
-    return sum(len(cells) >= width and all(cells) for cells in rows) > (1 if width < 3 else 0)
+    rows = takewhile(any, (cells_of(line, separator) for line in reversed(above)))
+    return any(len(cells) >= width and all(cells) for cells in rows)
 
 
 def read_table(job: ReadJob) -> Iterator[TextBatch]:
@@ -148,10 +149,12 @@ def _texts(job: ReadJob, header: Header) -> Iterator[tuple[bytes, str]]:
     padded = header.separator + " " in feed.row[-1]  # as in `id, text`, where quotes follow spaces
     reader = csv.reader(feed, delimiter=header.separator, strict=True, skipinitialspace=padded)
     width = len(header.names)
+    is_tabbed = header.separator == "\t" and job.source.input_format != "csv"
+    is_strict = width > 1 and not is_tabbed
     while True:
         feed.next_row()
         try:
-            cells = _next_cells(reader, feed, header)
+            cells = next(reader) if is_strict else _next_cells(job, reader, feed, header)
         except StopIteration:
             return
         except (csv.Error, _RowTooLongError) as error:
@@ -167,20 +170,27 @@ def _texts(job: ReadJob, header: Header) -> Iterator[tuple[bytes, str]]:
             yield cells[header.column].encode(), f"line {feed.number}"
 
 
-def _next_cells(reader: Iterator[list[str]], feed: _Feed, header: Header) -> list[str]:
-    """The next row. Many programs write tabs with no quoting, so there quotes may be text."""
-    if header.separator not in ("\t", _NO_SEPARATOR):
-        return next(reader)
+def _next_cells(
+    job: ReadJob, reader: Iterator[list[str]], feed: _Feed, header: Header
+) -> list[str]:
+    """The next row of a table that may have been written with no quoting, so quotes may be text."""
     tabs = len(header.names) - 1
     try:
         cells = next(reader)
-        if len(feed.row) == 1 or not tabs or any(line.count("\t") != tabs for line in feed.row):
+        if len(feed.row) == 1 or not tabs or not all(_is_row(line, tabs) for line in feed.row):
             return cells
     except (csv.Error, _RowTooLongError):
         if feed.row[0].count("\t") != tabs or (not tabs and feed.row[0].count('"') % 2):
             raise
     feed.keep_first_line()
-    return feed.row[0].rstrip("\r\n").split("\t")
+    job.counts["rows_with_literal_quotes"] += 1
+    line = feed.row[0].rstrip("\r\n")
+    return line.split("\t") if tabs else [line]
+
+
+def _is_row(line: str, tabs: int) -> bool:
+    """Whether a line inside quotes looks like a row of its own, and not like an indented one."""
+    return line.count("\t") == tabs and not line.startswith("\t") and '""' not in line
 
 
 def _reject_unparsed(job: ReadJob, feed: _Feed, is_long: bool) -> None:

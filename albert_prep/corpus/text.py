@@ -7,6 +7,7 @@ CUT_BYTES. So a reader that starts anywhere needs to look back no further than L
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -29,6 +30,16 @@ def read_text(job: ReadJob) -> Iterator[TextBatch]:
         yield batching.lines_joined(batch) if job.whole else batch
 
 
+def read_small(texts: Iterable[bytes], whole: bool) -> Iterator[TextBatch]:
+    """The documents of many files at once. Each is valid UTF-8 and too short to be cut."""
+    for block in lines.blocks((text + b"\n\n" for text in texts), 0):
+        kept = np.flatnonzero(block.kinds == TEXT)
+        if len(kept):
+            firsts = np.append(np.flatnonzero(np.diff(kept, prepend=-2) > 1), len(kept))
+            batch = TextBatch(block.data, block.starts[kept], block.ends[kept], firsts, True)
+            yield batching.lines_joined(batch) if whole else batch
+
+
 def _pieces(job: ReadJob) -> Iterator[TextBatch]:
     """Each block's share of the range. The first "document" goes on with the one before.
 
@@ -41,7 +52,7 @@ def _pieces(job: ReadJob) -> Iterator[TextBatch]:
         return
     origin = job.start if inside else _safe_origin(file, job.start)
     runs, losses = _Runs(), _Losses(job)
-    for block in job.blocks(origin, job.end if job.is_sample else None):
+    for block in job.blocks(origin, job.end) if to_the_end else _blocks_onwards(job, origin):
         opens, cuts = runs.openings(block)
         first, last = 0, len(block.starts)
         if not inside:
@@ -63,6 +74,13 @@ def _pieces(job: ReadJob) -> Iterator[TextBatch]:
         if last < len(block.starts):
             break
     losses.close()
+
+
+def _blocks_onwards(job: ReadJob, origin: int) -> Iterator[Lines]:
+    """The lines from `origin`, and past the range's end for as long as they are asked for."""
+    file = job.file
+    start, end = max(origin, file.begin), max(job.end, file.begin)
+    return lines.blocks(chain(file.chunks(start, end), file.onwards(end)), start, wary_from=end)
 
 
 def _whole_documents(pieces: Iterable[TextBatch]) -> Iterator[TextBatch]:

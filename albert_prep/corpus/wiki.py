@@ -17,7 +17,6 @@ from albert_prep.corpus.scan import BAD_BYTES, BLANK, TOO_LONG
 OPENING = re.compile(rb"""[ \t]*<doc(?:[ \t]+[\w-]+[ \t]*=[ \t]*["'].*)?>[ \t]*""")
 _CLOSING = re.compile(rb"[ \t]*</doc>[ \t]*")
 _MAY_START_TAG = np.isin(np.arange(256), list(b"< \t"))
-_SEARCH_BYTES = 32 << 10
 
 
 @dataclass
@@ -103,7 +102,7 @@ def next_article(file: InputFile, offset: int, limit: int | None = None) -> int:
     start = file.next_line(offset, limit)
     if offset <= file.begin or start >= limit:
         return start
-    for block in lines.blocks(file.chunks(start, step=_SEARCH_BYTES), start, _SEARCH_BYTES):
+    for block in lines.blocks(file.onwards(start), start, wary_from=start):
         for index, opens in _tags(block):
             if opens:
                 return min(int(block.offsets[index]), limit)

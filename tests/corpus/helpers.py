@@ -1,0 +1,55 @@
+"""Reads inputs the way a job does, and checks what must hold for every reading."""
+
+import json
+from collections import Counter
+
+from albert_prep.config import Source
+from albert_prep.corpus.batch import PADDING
+from albert_prep.corpus.listing import list_inputs
+from albert_prep.corpus.reading import read_split
+from albert_prep.corpus.splits import Split, plan_splits
+
+
+def write(folder, name, content):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def check_batch(batch):
+    for array in (batch.data, batch.starts, batch.ends, batch.documents):
+        assert array.flags.c_contiguous and array.flags.writeable
+    assert {batch.starts.dtype.name, batch.ends.dtype.name, batch.documents.dtype.name} == {"int64"}
+    assert len(batch.data) >= batch.ends[-1] + PADDING
+    assert (batch.starts[1:] >= batch.ends[:-1]).all()
+    assert (batch.documents[0], batch.documents[-1]) == (0, len(batch.starts))
+    assert (batch.documents[1:] > batch.documents[:-1]).all()
+
+
+def read_batches(path, split_bytes=None, whole=False, **options):
+    source = Source((str(path),), **{"split_sentences": False, **options})
+    batches, counts = [], Counter()
+    for planned in plan_splits(source, list_inputs(source), split_bytes):
+        split, steps = Split.from_json(json.loads(json.dumps(planned.to_json()))), []
+        batches += read_split(source, split, counts, whole=whole, progress=steps.append)
+        assert sum(steps) == split.size and min(steps, default=1) > 0
+    for batch in batches:
+        check_batch(batch)
+    skipped = sum(count for key, count in counts.items() if key.startswith("skipped_"))
+    assert counts["documents_read"] == sum(len(b.documents) - 1 for b in batches) + skipped
+    assert counts["text_bytes"] == sum(batch.text_bytes for batch in batches)
+    return batches, counts
+
+
+def read(path, split_bytes=None, **options):
+    """The documents as lists of sentences, and the counts of all that was lost or cut."""
+    batches, counts = read_batches(path, split_bytes, **options)
+    losses = {k: n for k, n in counts.items() if k not in ("documents_read", "text_bytes")}
+    return [document for batch in batches for document in batch.to_lists()], losses
+
+
+def documents(path, split_bytes=None, **options):
+    found, losses = read(path, split_bytes, **options)
+    assert losses == {}
+    return found

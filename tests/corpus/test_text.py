@@ -1,0 +1,170 @@
+"""The formats made of plain lines, against a slow statement of their rules."""
+
+import gzip
+import os
+import re
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from albert_prep.config import Source
+from albert_prep.corpus import lines, scan, text
+from albert_prep.corpus.listing import list_inputs
+from albert_prep.corpus.reading import read_split
+from albert_prep.corpus.splits import plan_splits
+from albert_prep.errors import AlbertPrepError
+from tests.corpus.helpers import documents, read, read_batches, write
+
+BOM = b"\xef\xbb\xbf"
+WORDS = ["a", "word ", " ", "\t", "\u3000", "\u2028", "\x85", "ม้า", "x" * 35, " " * 35]
+ATOMS = [*(word.encode() for word in WORDS), b"\xe9", b"\n", b"\n", b"\r\n", b"\r", b"line\n" * 4]
+contents = st.tuples(st.sampled_from([b"", BOM]), st.lists(st.sampled_from(ATOMS), max_size=40))
+
+
+def slow_lines(data):
+    """Each line's offset, its text if it can be used, and else the reason why not."""
+    start = len(BOM) if data.startswith(BOM) else 0
+    for match in re.compile(rb"([^\r\n]*)(\r\n|\r|\n|\Z)").finditer(data, start):
+        if not match[0]:
+            return
+        if len(match[1]) > lines.MAX_LINE_BYTES:
+            yield match.start(), None, "too_long"
+            continue
+        try:
+            yield match.start(), match[1].decode(), None
+        except UnicodeDecodeError:
+            yield match.start(), None, "bad_bytes"
+
+
+def slow_text(data):
+    found, losses, run_start, previous = [], Counter(), None, 0
+    for offset, line, fault in slow_lines(data):
+        is_on_grid = offset // text.CUT_BYTES > previous // text.CUT_BYTES
+        previous = offset
+        if not fault and not line.split():
+            run_start = None
+            continue
+        if run_start is None:
+            run_start = offset
+            found.append((fault, []))
+        elif is_on_grid and offset - run_start > text.LONG_RUN_BYTES:
+            losses["documents_cut"] += 1
+            found.append((fault, []))
+        if fault:
+            losses[f"lines_dropped_{fault}"] += 1
+        else:
+            found[-1][1].append(line)
+    losses.update(f"skipped_{fault}" for fault, kept in found if not kept)
+    return [kept for _, kept in found if kept], dict(losses)
+
+
+@settings(max_examples=300)
+@given(contents, st.integers(1, 90), st.booleans())
+def test_text_follows_the_rule_at_any_split_size(shrunk, tmp_path, content, size, whole):
+    data = content[0] + b"".join(content[1])
+    expected, losses = slow_text(data)
+    if whole:
+        expected = [["\n".join(document)] for document in expected]
+    path = write(tmp_path, "a.txt", data)
+    assert read(path, size, on_error="skip", whole=whole) == (expected, losses)
+
+
+@given(contents, st.integers(1, 90))
+def test_lines_follow_the_rule_at_any_split_size(shrunk, tmp_path, content, size):
+    data = content[0] + b"".join(content[1])
+    found = [(line, fault or (not line.split() and "empty")) for _, line, fault in slow_lines(data)]
+    assert read(write(tmp_path, "a", data), size, input_format="lines", on_error="skip") == (
+        [[line] for line, fault in found if not fault],
+        Counter(f"skipped_{fault}" for _, fault in found if fault),
+    )
+
+
+@given(contents, st.integers(1, 90), st.sampled_from(["text", "lines"]))
+def test_errors_give_the_true_line(shrunk, tmp_path, content, size, kind):
+    data = content[0] + b"".join(content[1]) + b"\xe9"
+    number = next(n for n, (_, _, fault) in enumerate(slow_lines(data), 1) if fault)
+    with pytest.raises(AlbertPrepError, match=f"a.txt, line {number}: "):
+        read(write(tmp_path, "a.txt", data), size, input_format=kind)
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(b"a\x7f\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xef\xf0\xf4\xf5")))
+def test_validation_is_pythons(values):
+    line = b"a" + bytes(values[:5])
+    kinds = scan.scan(scan.padded([line]), np.array([0, len(line)]))[2]
+    is_valid = line.decode(errors="ignore").encode() == line
+    assert kinds.tolist() == [scan.TEXT if is_valid else scan.BAD_BYTES]
+
+
+def test_every_character_is_valid_and_blank_as_python_says():
+    codes = [*range(0xD800), *range(0xE000, sys.maxunicode + 1)]
+    chars = [chr(code) for code in codes if code not in (10, 13)]
+    data = "\n".join(chars).encode()
+    kinds = scan.scan(scan.padded([data]), np.array([0, len(data)]))[2]
+    assert kinds.tolist() == [scan.TEXT if char.split() else scan.BLANK for char in chars]
+
+
+def test_an_endless_document_is_cut_the_same_way_at_real_sizes(tmp_path):
+    data = b"".join(b"%063d\n" % i for i in range(6 << 14))  # 6 MiB
+    found = read(write(tmp_path, "a.txt", data))
+    assert [len(document) for document in found[0]] == [65536 + 4096] + [4096] * 7
+    assert found[1] == {"documents_cut": 7}
+    assert read(tmp_path / "a.txt", 700_001) == found
+    assert read(write(tmp_path, "b.gz", gzip.compress(data, 1))) == found
+
+
+def test_an_endless_line_is_refused_before_its_end():
+    def endless():
+        yield b"fine\n"
+        while True:
+            yield b"x" * (1 << 20)
+
+    block = next(lines.blocks(endless(), 0))
+    assert block.kinds.tolist() == [scan.TEXT, scan.TOO_LONG]
+
+
+def test_a_bad_byte_is_shown_safely_with_the_flags(tmp_path):
+    with pytest.raises(AlbertPrepError) as caught:
+        read(write(tmp_path, "a.txt", b"one\r\ntwo\r\n\x1b[2J caf\xe9\r\n"))
+    for part in ("line 3", "0xe9", r"\x1b[2J caf\xe9", "--encoding", "--on_error=skip"):
+        assert part in str(caught.value)
+
+
+def test_a_file_ends_a_document_and_small_files_share_a_batch(tmp_path):
+    for number, content in enumerate(["a\nb", "c\r", "", "\ufeffd\n \ne\n"]):
+        write(tmp_path, f"{number}.txt", content)
+    (batch,), _ = read_batches(tmp_path)
+    assert batch.to_lists() == [["a", "b"], ["c"], ["d"], ["e"]] and batch.blank_ends_document
+    assert read(tmp_path, input_format="files") == (
+        [["a", "b"], ["c"], ["d", "e"]],
+        {"skipped_empty": 1},
+    )
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_as_one_document_keeps_its_white_space(tmp_path, pack):
+    path = write(tmp_path, "a", pack(b"  a\r\n\r\n\tb \r\n"))
+    assert documents(path, 3, input_format="files", whole=True) == [["  a\n\n\tb "]]
+
+
+def test_batches_stay_small(tmp_path):
+    batches, _ = read_batches(write(tmp_path, "a.gz", gzip.compress(b"some words\n\n" * 600_000)))
+    assert len(batches) > 3 and max(len(batch.data) for batch in batches) < 3 << 20
+
+
+@pytest.mark.parametrize("verb", ["changed", "vanished"])
+@pytest.mark.parametrize("batches_before", [0, 1])
+def test_an_input_must_stay_as_listed(tmp_path, verb, batches_before):
+    path = write(tmp_path, "a.txt", b"some words\n\n" * 250_000)
+    source = Source((str(path),))
+    (split,) = plan_splits(source, list_inputs(source))
+    batches = read_split(source, split, Counter())
+    for _ in range(batches_before):
+        next(batches)
+    path.unlink() if verb == "vanished" else os.utime(path, ns=(1, 1))
+    with pytest.raises(AlbertPrepError, match=f"a.txt has {verb}"):
+        list(batches)
