@@ -56,7 +56,7 @@ class _Zstd:
         return b"".join(output)
 
 
-def _start_member(kind: str) -> tuple[Any, type[Exception]]:
+def _start_member(kind: str) -> tuple[Any, Any]:
     """A decompressor for one member, and the error that it raises."""
     if kind == "gzip":
         from isal import igzip_lib

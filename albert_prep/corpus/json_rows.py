@@ -62,16 +62,17 @@ def _extract(
 @helper
 def _row(data: Bytes, at: Scalar, end: Scalar, key: Bytes, out: Bytes, used: Scalar) -> Scalar:
     """Copies the field to `out[used:]` and returns its end, or one of the negative verdicts."""
+    # Bytes: 34 is ", 44 is comma, 58 is colon, 91 and 93 are [ and ], 123 and 125 are { and }.
     expected, depth, objects, found, is_field = _VALUE, 0, 0, _ABSENT, False
     while at < end:
         byte = data[at]
         if byte == 32 or byte == 9:
             at += 1
         elif byte == 34:
-            if expected == _COLON or expected == _COMMA:
+            if expected in (_COLON, _COMMA):
                 return _GAVE_UP
             at, stop = _string(data, at + 1, end, out, used)  # any other string is overwritten
-            if expected == _KEY or expected == _FIRST_KEY:
+            if expected in (_KEY, _FIRST_KEY):
                 is_field = depth == 1 and _equals(out, used, stop, key)
                 if is_field and found != _ABSENT:
                     return _GAVE_UP
@@ -86,10 +87,8 @@ def _row(data: Bytes, at: Scalar, end: Scalar, key: Bytes, out: Bytes, used: Sca
             expected, at = _KEY if objects & 1 else _VALUE, at + 1
         elif byte == (125 if objects & 1 else 93) and expected >= _FIRST_VALUE and depth > 0:
             expected, depth, objects, at = _COMMA, depth - 1, objects >> 1, at + 1
-        elif expected != _VALUE and expected != _FIRST_VALUE:
-            return _GAVE_UP
-        elif is_field and byte != 110:  # the field is neither a string nor null
-            return _GAVE_UP
+        elif expected not in (_VALUE, _FIRST_VALUE) or (is_field and byte != 110):
+            return _GAVE_UP  # no value may be here, or the field is neither a string nor null
         elif (byte == 123 or byte == 91) and depth < _DEEPEST:
             expected = _FIRST_KEY if byte == 123 else _FIRST_VALUE
             depth, objects, at = depth + 1, objects << 1 | (byte == 123), at + 1

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from albert_prep import storage
 from albert_prep.config import Source
 from albert_prep.errors import AlbertPrepError
-from albert_prep.storage import FileInfo
 from albert_prep.sealed import WORK
+from albert_prep.storage import FileInfo
 
 # Hidden files, and what Hadoop, Spark, bucket consoles and desktops leave beside the data.
 _CLUTTER = re.compile(

@@ -83,7 +83,7 @@ def read_parts(
 
 
 class _SmallFile(NamedTuple):
-    """A whole, valid file in the format `kind`. A batch of its own would cost more than its text."""
+    """A whole, valid file for which a batch of its own would cost more than its text."""
 
     job: ReadJob
     kind: str
