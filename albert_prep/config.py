@@ -5,6 +5,7 @@ Settings that only change speed (the runner, the number of workers) are not here
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -95,7 +96,7 @@ class TokenizerTraining:
     byte_fallback: bool = False
     user_tokens: tuple[str, ...] = ()
     character_coverage: float = 0.99995
-    sample_mb: float = 200.0
+    sample_mb: float = 100.0
 
     def __post_init__(self) -> None:
         check_range("vocab_size", self.vocab_size, 16, 2_000_000)
@@ -198,6 +199,9 @@ class Output:
     def __post_init__(self) -> None:
         if self.output_dir and self.output_file:
             raise UsageError("Give --output_dir or --output_file, not both.")
+        if len(set(self.output_file)) < len(self.output_file):
+            twice = next(path for path, n in Counter(self.output_file).items() if n > 1)
+            raise UsageError(f"--output_file names {twice} twice. Name each file once.")
         if self.num_shards is None:
             return
         check_range("num_shards", self.num_shards, 1, MAX_SHARDS)
@@ -218,8 +222,28 @@ class Settings:
     special_tokens: SpecialTokens = SpecialTokens()
     recipe: Recipe = Recipe()
     output: Output = Output()
+    # Whether a Hugging Face tokenizer, which can take whole documents, is given sentences.
+    needs_sentences: bool = True
 
     def __post_init__(self) -> None:
+        self._check_sources()
+        needs_manifest = {
+            "--validation_fraction": self.recipe.validation_fraction > 0,
+            "--masking=dynamic": self.recipe.masking == "dynamic",
+        }
+        for flag, is_given in needs_manifest.items():
+            if is_given and self.output.output_file:
+                raise UsageError(
+                    f"{flag} needs the manifest of a dataset folder. Give --output_dir in place "
+                    "of --output_file."
+                )
+
+    @property
+    def has_dataset(self) -> bool:
+        """Whether the job goes on from tokens to records."""
+        return bool(self.output.output_dir or self.output.output_file)
+
+    def _check_sources(self) -> None:
         names = [source.name.lower() for source in self.sources]
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)

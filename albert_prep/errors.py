@@ -13,6 +13,10 @@ class UsageError(AlbertPrepError, ValueError):
     """A flag or argument that is wrong whatever the data holds. Exit status 2."""
 
 
+class DamagedError(AlbertPrepError):
+    """A file that a job wrote is no longer as it was written."""
+
+
 class MissingExtraError(AlbertPrepError, ImportError):
     """An optional dependency is not installed."""
 

@@ -3,9 +3,13 @@
 import lzma
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from albert_prep.cli.main import execute
+from tests.commands import SAMPLE, command_line, succeed
 
 os.environ.update(
     NO_GCE_CHECK="true",
@@ -85,3 +89,48 @@ def reference_corpus(shared, tmp_path_factory):
         return folder / name
 
     return unpack
+
+
+@pytest.fixture(scope="session")
+def sample_corpus():
+    """The quickstart's text: 24 documents, a sentence on each line."""
+    return SAMPLE
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A SentencePiece model of 500 pieces, trained on the sample corpus."""
+    folder = tmp_path_factory.mktemp("model")
+    succeed("train-tokenizer", input_file=SAMPLE, vocab_size=500, output_dir=folder)
+    return folder / "spiece.model"
+
+
+@pytest.fixture(scope="session")
+def make_dataset(tiny_model, tmp_path_factory):
+    """`make_dataset(**flags)` runs a job in this process and returns its folder.
+
+    Unless told otherwise: the sample corpus, the tiny model, length 64, 10 predictions, 4 passes.
+    """
+
+    def make(**flags):
+        usual = {"input_file": SAMPLE, "max_seq_length": 64, "max_predictions_per_seq": 10}
+        usual |= {"dupe_factor": 4, "output_dir": tmp_path_factory.mktemp("dataset")}
+        if not flags.keys() & {"vocab_file", "tokenizer_file", "vocab_size"}:
+            usual["spm_model_file"] = tiny_model
+        succeed("run", **(usual | flags))
+        return Path((usual | flags)["output_dir"])
+
+    return make
+
+
+@pytest.fixture
+def cli(capfd):
+    """`cli("run", *words, **flags)` runs a command in this process: `.status`, `.out`, `.err`."""
+
+    def call(*words, **flags):
+        capfd.readouterr()
+        status = execute(command_line(*words, **flags))
+        out, err = capfd.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return call

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from albert_prep import workspace
+from albert_prep import sealed
 from albert_prep.config import Recipe
 from albert_prep.errors import UsageError
 from albert_prep.records.features import Feature, features_of
@@ -87,7 +87,7 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         """The file's content."""
-        return workspace.seal({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1)
+        return sealed.seal({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Manifest":
@@ -112,5 +112,5 @@ def split_recipe(recipe: Recipe, split: str) -> Recipe:
 
 def read_manifest(folder: str) -> Manifest:
     """The manifest of the dataset in `folder`, or an error that says why there is none."""
-    fields = workspace.read_index(folder, MANIFEST, FORMAT_VERSION, "dataset")
+    fields = sealed.read_index(folder, MANIFEST, FORMAT_VERSION, "dataset")
     return Manifest.from_json(fields)

@@ -97,6 +97,13 @@ def write_bytes(path: str, data: bytes, scratch: str | None = None) -> None:
         file.write(data)
 
 
+def check_writable(folder: str) -> None:
+    """Fails now, not after the work, if no file can be made in `folder`."""
+    probe = join(folder, f".{os.urandom(8).hex()}.partial")
+    write_bytes(probe, b"probe\n")
+    remove(probe)
+
+
 def remove(path: str) -> None:
     """Removes a file, if it is there."""
     backend(path).remove(path)

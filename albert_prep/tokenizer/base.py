@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from albert_prep.corpus.batch import TextBatch
+from albert_prep.errors import AlbertPrepError, did_you_mean
 from albert_prep.jit import Int32s, Int64s
 from albert_prep.tokenizer.documents import Documents, offsets_of
 from albert_prep.tokenizer.normalization import count_marks
@@ -51,6 +52,17 @@ class Tokenizer(ABC):
     def ends_document(self, line: str) -> bool:
         """Whether a line that is not blank, yet has no tokens, counts as blank."""
         return False
+
+    def find_token(self, role: str, piece: str | None) -> int | None:
+        """The id of the piece that the user named for a role, else of the model's own, if any."""
+        if piece is None:
+            return self.vocabulary.role(role)
+        if piece not in self.vocabulary.ids:
+            near = did_you_mean(piece, self.vocabulary.special_pieces())
+            raise AlbertPrepError(
+                f"--{role}_token={piece} is not a piece of {self.spec.origin}.{near}"
+            )
+        return self.vocabulary.ids[piece]
 
     def encode_texts(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, taken as one sentence."""

@@ -72,7 +72,9 @@ def _fetch(location: str, kind: str) -> bytes:
     candidates = [path, *(storage.join(path, name) for name in _USUAL_NAMES[kind])]
     file = next(filter(None, map(storage.stat, candidates)), None)
     if file is None:
-        raise AlbertPrepError(f"--{_FLAGS[kind]}={location}: there is no such file. Check the path.")
+        raise AlbertPrepError(
+            f"--{_FLAGS[kind]}={location}: there is no such file. Check the path."
+        )
     if file.size > MAX_MODEL_BYTES:
         raise AlbertPrepError(
             f"--{_FLAGS[kind]}={location} is {file.size:,} bytes, and a tokenizer may have "

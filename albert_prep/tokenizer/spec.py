@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,11 +41,26 @@ class TokenizerSpec:
         digest = hashlib.sha256(self.model).hexdigest()
         return {"kind": self.kind, "sha256": digest, **vars(self.normalization)}
 
+    def takes_documents(self, needs_sentences: bool) -> bool:
+        """Whether a document is encoded as it stands, and not a sentence at a time."""
+        return self.kind == "huggingface" and not needs_sentences
+
     def save(self, folder: str, scratch: str | None = None) -> None:
         """Writes the model and its settings into `folder`."""
         storage.write_bytes(storage.join(folder, MODEL_FILES[self.kind]), self.model, scratch)
         settings = json.dumps(self.describe(), indent=2) + "\n"
         storage.write_bytes(storage.join(folder, SETTINGS_FILE), settings.encode(), scratch)
+
+    def keep_in(self, root: str, scratch: str | None = None) -> None:
+        """Makes sure that the cache or dataset `root` has this tokenizer, and no other."""
+        folder = storage.join(root, FOLDER)
+        settings = storage.join(folder, SETTINGS_FILE)
+        with suppress(AlbertPrepError, ValueError, LookupError, TypeError):
+            old = self.load(root, json.loads(storage.read_bytes(settings)))
+            if old == self:
+                return
+            storage.remove(old.origin)
+        self.save(folder, scratch)
 
     @classmethod
     def load(cls, root: str, description: dict[str, Any]) -> "TokenizerSpec":
@@ -55,6 +71,6 @@ class TokenizerSpec:
         if spec.describe() != description:
             raise AlbertPrepError(
                 f"{path} is not the tokenizer that this data was made with: its checksum "
-                "differs. Put the original back, or run the job again with --overwrite."
+                "differs. Put the original back, or run the command that made it again."
             )
         return spec

@@ -50,5 +50,5 @@ class Vocabulary:
         return next((self.ids[piece] for piece in spellings if piece in self.ids), None)
 
     def special_pieces(self) -> dict[str, int]:
-        """The special pieces by name, for those who must choose a token without the model."""
+        """The special pieces and their ids."""
         return {self.pieces[i]: i for i in sorted(self.special)}

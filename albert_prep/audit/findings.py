@@ -1,0 +1,126 @@
+"""What in the statistics should worry a user, and the flag that mends it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from albert_prep.audit.statistics import Statistics
+from albert_prep.config import Recipe
+
+# Healthy English has 0.1% unknowns under ALBERT's model, 56% of labels 1, up to 15% of tokens
+# truncated and 44% padding. Stripping takes a mark from 1.5% of German's characters.
+_MOST_UNKNOWN = 0.01
+_MOST_MARKS_LOST = 0.01
+_LEAST_OF_MASK_RATE = 0.85
+_MOST_LABEL_SKEW = 0.2
+_MOST_TRUNCATED = 0.25
+_MOST_PADDING = 0.7
+# With fewer records than this, a lopsided share may be chance.
+_FEWEST_RECORDS = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`code` is stable, for programs. A hopeless finding stops a run that has no --force."""
+
+    code: str
+    message: str
+    source: str | None = None
+    hopeless: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.message}" if self.source else self.message
+
+
+def findings_of(sources: Mapping[str, Statistics], recipe: Recipe | None) -> list[Finding]:
+    """The findings for each source, which are named if there are several."""
+    found = []
+    for name, statistics in sources.items():
+        about_records = _of_records(statistics, recipe) if recipe else ()
+        for finding in [*_of_text(statistics), *about_records]:
+            found.append(replace(finding, source=name if len(sources) > 1 else None))
+    return found
+
+
+def _of_text(s: Statistics) -> Iterator[Finding]:
+    if s.unknown_share and s.unknown_share > _MOST_UNKNOWN:
+        yield Finding(
+            "unknown_tokens",
+            f"{s.unknown_share:.1%} of the tokens are unknown to the tokenizer. Give a "
+            "--spm_model_file that covers this text, or train one with --vocab_size. An uncased "
+            "model also needs --do_lower_case.",
+        )
+    if s.marks_lost_share and s.marks_lost_share > _MOST_MARKS_LOST:
+        yield Finding(
+            "accents_stripped",
+            f"Normalization strips an accent, vowel sign or tone mark from {s.marks_lost_share:.1%} "
+            "of the characters, which can merge different words. Add --keep_accents, with a "
+            "tokenizer that knows them.",
+        )
+    if bad := {key: n for key, n in s.skipped.items() if key not in _HARMLESS}:
+        yield Finding(
+            "input_skipped",
+            f"Bad input was left out: {describe_skipped(bad)}. Run without --on_error=skip to see "
+            "the first, with its file and line.",
+        )
+
+
+_HARMLESS = ("skipped_empty", "skipped_null", "skipped_no_tokens")
+
+
+def describe_skipped(skipped: Mapping[str, int]) -> str:
+    """Such as "3 empty, 1 broken row"."""
+    return ", ".join(
+        f"{n:,} {key.removeprefix('skipped_').replace('_', ' ')}" for key, n in skipped.items()
+    )
+
+
+def _of_records(s: Statistics, recipe: Recipe) -> Iterator[Finding]:
+    yield from _of_masks(s, recipe)
+    if s.specials_in_text:
+        yield Finding(
+            "specials_in_text",
+            f"The text spells out a special token {s.specials_in_text:,} time(s); each became the "
+            "unknown piece. Remove them from the text, or check --sep_token and its kin.",
+        )
+    if s.records < _FEWEST_RECORDS:
+        return
+    if s.label_1_share is not None and abs(s.label_1_share - 0.5) > _MOST_LABEL_SKEW:
+        yield Finding(
+            "lopsided_labels",
+            f"The labels are lopsided: {s.label_1_share:.0%} are 1. A document of one sentence can "
+            "only get a random second segment, so look for a blank line after every sentence. "
+            "Else use --split_sentences, --pairing=lossless or --objective=mlm.",
+        )
+    if s.truncated_share and s.truncated_share > _MOST_TRUNCATED:
+        yield Finding(
+            "truncation",
+            f"Truncation drops {s.truncated_share:.0%} of the paired tokens, since lines are long "
+            "for the record. Use --split_sentences or --pairing=lossless, or raise --max_seq_length.",
+        )
+    if s.padding_share and s.padding_share > _MOST_PADDING:
+        yield Finding(
+            "padding",
+            f"{s.padding_share:.0%} of each record is padding, since documents are short. Lower "
+            "--max_seq_length, or pack them with --objective=mlm.",
+        )
+
+
+def _of_masks(s: Statistics, recipe: Recipe) -> Iterator[Finding]:
+    if s.mask_rate is None or not s.uncapped_mask_rate:
+        return
+    enough = math.ceil(recipe.max_seq_length * recipe.masked_lm_prob)
+    is_capped = recipe.max_predictions_per_seq < enough - 1
+    if s.mask_rate < _LEAST_OF_MASK_RATE * s.uncapped_mask_rate and is_capped:
+        yield Finding(
+            "mask_rate_capped",
+            f"Only {s.mask_rate:.1%} of the tokens are masked, though --masked_lm_prob is "
+            f"{recipe.masked_lm_prob:g}: --max_predictions_per_seq={recipe.max_predictions_per_seq} "
+            f"holds it down. Give --max_predictions_per_seq={enough}, here and to the trainer.",
+        )
+    elif s.mask_rate < _LEAST_OF_MASK_RATE * s.uncapped_mask_rate and s.records >= _FEWEST_RECORDS:
+        yield Finding(
+            "mask_rate_low",
+            f"Only {s.mask_rate:.1%} of the tokens are masked, since whole words do not fit the "
+            "budget of such short records. Raise --max_seq_length, or add --nodo_whole_word_mask.",
+        )

@@ -1,0 +1,47 @@
+"""All that a cache's tokens depend on, in fields that a user would recognise."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from albert_prep.config import DEFAULT_SOURCE, Source
+from albert_prep.storage import FileInfo
+from albert_prep.workspace import Fingerprint
+
+_READING_FLAGS = (
+    "input_format",
+    "text_field",
+    "encoding",
+    "split_sentences",
+    "language",
+    "on_error",
+)
+
+
+def of_files(source: Source, files: Sequence[FileInfo], whole: bool) -> Fingerprint:
+    """One source's part. A file counts as changed when its path, size or stamp does."""
+    listing = hashlib.sha256()
+    for file in files:
+        listing.update(f"{file.path}\0{file.size}\0{file.stamp}\0".encode(errors="surrogatepass"))
+    size = sum(file.size for file in files)
+    return {
+        "input_file": f"{len(files):,} file(s) of {size:,} bytes (listing {listing.hexdigest()[:16]})",
+        **{name: getattr(source, name) for name in _READING_FLAGS},
+        "encoded_as": "whole documents" if whole else "sentences",
+    }
+
+
+def of_cache(tokenizer: dict[str, Any] | None, sources: Mapping[str, Fingerprint]) -> Fingerprint:
+    """The whole cache's, from a tokenizer's description and each source's part."""
+    fields = dict(tokenizer or {})
+    if tokenizer:
+        fields["tokenizer"] = f"{fields.pop('kind')} with SHA-256 {fields.pop('sha256')[:32]}"
+    for name, part in sources.items():
+        prefix = "" if name == DEFAULT_SOURCE else f"{name}."
+        fields |= {prefix + field: value for field, value in part.items()}
+    return fields
+
+
+def lacks_sentences(part: Fingerprint) -> bool:
+    """Whether a source's documents were cached with no sentence breaks."""
+    return part.get("encoded_as") != "sentences"

@@ -1,0 +1,114 @@
+"""`ledger.json`: which chunks a finished cache has, with a few numbers for each."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from albert_prep import sealed
+
+LEDGER = "ledger.json"
+FORMAT_VERSION = 1
+
+_CHUNK_NAME = re.compile(r"([A-Za-z0-9_-]+)\.\d{8}\.\d{6}\.parquet")
+
+
+def chunk_name(source: str, split: int, part: int) -> str:
+    """The file for one part of one split. These names sort in corpus order."""
+    return f"{source}.{split:08d}.{part:06d}.parquet"
+
+
+def source_order(source: str) -> str:
+    """The key that puts sources in the order of their chunks' names."""
+    return f"{source}."
+
+
+def source_of_chunk(name: str) -> str | None:
+    """The source that a file belongs to; None if it is not named like a chunk."""
+    match = _CHUNK_NAME.fullmatch(name)
+    return match[1] if match else None
+
+
+def split_of_chunk(name: str) -> int:
+    """The number of the split that a chunk came from."""
+    return int(name.split(".")[1])
+
+
+class Chunk(NamedTuple):
+    """One Parquet file. Its footer holds a checksum for every other byte."""
+
+    path: str
+    documents: int
+    tokens: int
+    bytes: int
+    footer_bytes: int
+    footer_crc32: int
+
+
+@dataclass(frozen=True)
+class CachedSource:
+    """One source's chunks, what was counted while reading it, and what they depend on."""
+
+    name: str
+    fingerprint: dict[str, Any]
+    counts: dict[str, int]
+    chunks: list[Chunk]
+
+    @property
+    def tokens(self) -> int:
+        """The tokens in all chunks."""
+        return self.counts.get("tokens", 0)
+
+    @property
+    def documents(self) -> int:
+        """The documents in all chunks."""
+        return self.counts.get("documents", 0)
+
+
+@dataclass(frozen=True)
+class TokenKind:
+    """What the ids mean. `tokenizer` is None when the caller supplied ids and no tokenizer."""
+
+    tokenizer: dict[str, Any] | None
+    vocab_size: int | None
+    eos: int | None
+
+    @property
+    def dtype(self) -> str:
+        """How ids are stored."""
+        return "uint16" if self.vocab_size and self.vocab_size <= 1 << 16 else "uint32"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A finished cache. Its sources, and their chunks, are in corpus order."""
+
+    kind: TokenKind
+    sources: list[CachedSource]
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        """The chunks of all sources."""
+        return [chunk for source in self.sources for chunk in source.chunks]
+
+    def to_bytes(self) -> bytes:
+        """The file's content. Chunks are rows, since 10 TB of text makes 300,000 of them."""
+        return sealed.seal(
+            {
+                "format_version": FORMAT_VERSION,
+                **vars(self.kind),
+                "chunk_columns": Chunk._fields,
+                "sources": [vars(source) for source in self.sources],
+            }
+        )
+
+
+def read_ledger(folder: str) -> Ledger:
+    """The ledger of the cache in `folder`, or an error that says why there is none."""
+    fields = sealed.read_index(folder, LEDGER, FORMAT_VERSION, "token cache")
+    return Ledger(
+        TokenKind(fields["tokenizer"], fields["vocab_size"], fields["eos"]),
+        [
+            CachedSource(**{**source, "chunks": [Chunk(*row) for row in source["chunks"]]})
+            for source in fields["sources"]
+        ],
+    )

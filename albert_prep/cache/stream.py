@@ -1,0 +1,67 @@
+"""All documents as one stream of tokens, each followed by an end token."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from albert_prep.cache.reader import CacheReader, Run, Scale
+from albert_prep.jit import Int64s
+from albert_prep.tokenizer.documents import Documents
+
+
+def count_windows(tokens: int, length: int, stride: int) -> int:
+    """How many whole windows start at 0, stride, 2 * stride and so on."""
+    return max(0, (tokens - length) // stride + 1)
+
+
+def count_uncovered(tokens: int, length: int, stride: int) -> int:
+    """How many tokens are in none of those windows."""
+    windows = count_windows(tokens, length, stride)
+    return tokens - (windows and (windows - 1) * min(stride, length) + length)
+
+
+def frame(ids: NDArray[Any], offsets: Int64s, eos: int, bos: int | None) -> NDArray[np.int32]:
+    """Documents end to end, each followed by `eos` and, if there is one, preceded by `bos`."""
+    marks = 1 if bos is None else 2
+    starts = offsets + marks * np.arange(len(offsets))
+    stream, is_text = np.empty(starts[-1], np.int32), np.ones(starts[-1], np.bool_)
+    stream[starts[1:] - 1], is_text[starts[1:] - 1] = eos, False
+    if bos is not None:
+        stream[starts[:-1]], is_text[starts[:-1]] = bos, False
+    stream[is_text] = ids
+    return stream
+
+
+class Stretch(NamedTuple):
+    """A part of the stream that holds whole documents; `starts` are their places, then its end."""
+
+    tokens: NDArray[np.int32]
+    starts: Int64s
+    first_document: int
+
+    def covers(self, start: int, stop: int) -> bool:
+        """Whether it holds these places."""
+        return bool(self.starts[0] <= start and stop <= self.starts[-1])
+
+    def cut(self, start: int, stop: int) -> NDArray[np.int32]:
+        """A view of the tokens at these places."""
+        first = int(self.starts[0])
+        return self.tokens[start - first : stop - first]
+
+
+class Stream:
+    """The stream of a cache. Nothing is stored: it is framed as it is read."""
+
+    def __init__(self, reader: CacheReader, eos: int, bos: int | None) -> None:
+        self._reader, self._eos, self._bos = reader, eos, bos
+        self._scale = Scale(per_document=1 if bos is None else 2, per_token=1)
+        self.size = reader.size(self._scale)
+
+    def read(self, start: int, stop: int) -> Stretch:
+        """A stretch that covers these places: as many whole row groups as they touch."""
+        runs = list(self._reader.runs(self._scale, start, stop))
+        documents = Documents.join([run.documents for run in runs])
+        whole = Run(documents, runs[0].first_document, runs[0].first_token)
+        tokens = frame(documents.ids, documents.offsets, self._eos, self._bos)
+        return Stretch(tokens, whole.places(self._scale), whole.first_document)

@@ -1,0 +1,67 @@
+"""The list of commands. A command's code is imported only when it runs, so --help is quick."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from albert_prep.cli import flags
+from albert_prep.cli.flags import Flag, Groups
+from albert_prep.cli.parsing import parse, unknown_flag
+from albert_prep.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Command:
+    """`function` is "module:name" in this folder; it takes the arguments and returns the status."""
+
+    summary: str
+    function: str
+    groups: Groups
+    operand: str = ""
+    resumes: bool = False
+
+
+COMMANDS = {
+    "run": Command(
+        "Turn text into shuffled TFRecord shards.", "job_commands:run", flags.RUN, resumes=True
+    ),
+    "plan": Command(
+        "Say what `run` would make, and what is wrong, from a sample.",
+        "job_commands:plan",
+        {**flags.RUN, "The answer": [flags.JSON]},
+    ),
+    "tokenize": Command(
+        "Turn text into a token cache: the first stage alone.",
+        "job_commands:tokenize",
+        flags.TOKENIZE,
+        resumes=True,
+    ),
+    "train-tokenizer": Command(
+        "Train a SentencePiece model on a sample of the corpus.",
+        "job_commands:train",
+        flags.TRAIN_TOKENIZER,
+    ),
+    "export-preprocessor": Command(
+        "Write a SavedModel that turns raw text into a dataset's ids.",
+        "export_command:export",
+        {
+            "Flags": [
+                Flag("output_dir", "text", "DIR", "The folder for the SavedModel."),
+                Flag("max_seq_length", "int", "N", "Tokens in a row, if not as in the dataset."),
+            ]
+        },
+        operand="DATASET",
+    ),
+}
+
+
+def read_operands(name: str, arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The paths and the flags of a command that takes a dataset."""
+    command = COMMANDS[name]
+    known = flags.by_name(command.groups)
+    given = parse(arguments, known)
+    if given.foreign:
+        raise unknown_flag(given.foreign[0], list(known), name)
+    if not given.positionals:
+        raise UsageError(f"Name the dataset: albert-prep {name} {command.operand} [flags].")
+    return given.positionals, given.values

@@ -1,0 +1,39 @@
+"""Everything that reaches the terminal. Results go to standard output, the rest to standard error."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+from albert_prep.audit.words import printable
+
+
+def say(text: str) -> None:
+    """Prints a result."""
+    print(printable(text, keep="\n"))
+
+
+def tell(text: str) -> None:
+    """Prints a note, a warning or an error."""
+    sys.stdout.flush()
+    print(printable(text, keep="\n"), file=sys.stderr, flush=True)
+
+
+def say_json(value: Any) -> None:
+    """Prints a result for programs. Dataclasses become objects."""
+
+    def plain(item: Any) -> Any:
+        return asdict(item) if is_dataclass(item) and not isinstance(item, type) else item.item()
+
+    print(json.dumps(value, indent=2, default=plain))
+
+
+def table(rows: Sequence[Sequence[str]], *, numbers: bool = False) -> str:
+    """Rows in columns, indented. With `numbers`, all columns but the first are set to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    align = str.rjust if numbers else str.ljust
+    return "\n".join(
+        "  ".join(["", row[0].ljust(widths[0]), *map(align, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    )

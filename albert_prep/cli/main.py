@@ -1,0 +1,98 @@
+"""The entry point: picks a command, and turns its errors into words and an exit status."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from albert_prep import __version__
+from albert_prep.cli.commands import COMMANDS
+from albert_prep.cli.console import say, tell
+from albert_prep.cli.help import help_for, overview
+from albert_prep.errors import AlbertPrepError, UsageError, did_you_mean
+from albert_prep.pipeline import quick_import
+
+DONE, FAILED, WRONG_USAGE, INTERRUPTED = 0, 1, 2, 130
+
+_HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
+# Native code can swallow or outlast an interrupt. Any kill is safe, so after this long we leave.
+_SECONDS_TO_STOP = 5.0
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Runs a command line in this process, and returns its exit status."""
+    try:
+        return _dispatch(arguments)
+    except AlbertPrepError as error:
+        tell(f"Error: {error}")
+        return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+    except MemoryError:
+        tell("Error: Out of memory. Lower --direct_num_workers, and run the command again.")
+        return FAILED
+    except KeyboardInterrupt as interrupt:
+        tell(str(interrupt) or _interrupted(arguments))
+        return INTERRUPTED
+
+
+def _interrupted(arguments: Sequence[str]) -> str:
+    command = COMMANDS.get(arguments[0]) if arguments else None
+    resumes = command is not None and command.resumes
+    return "Interrupted." + " Run the same command to resume." * resumes
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    if not arguments:
+        tell(overview())
+        return WRONG_USAGE
+    name, *rest = arguments
+    if name in (*_HELP, "help", "--version"):
+        say(f"albert_prep {__version__}" if name == "--version" else overview())
+        return DONE
+    if name not in COMMANDS:
+        hint = did_you_mean(name, COMMANDS) or " See albert-prep --help."
+        raise UsageError(f"There is no command {name}.{hint}")
+    if _HELP.intersection(rest):
+        say(help_for(name))
+        return DONE
+    module, _, function = COMMANDS[name].function.partition(":")
+    return int(getattr(import_module(f"albert_prep.cli.{module}"), function)(rest))
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Runs a command line as the whole of this process."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we use no BLAS, and its threads spin
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    quick_import.allow()
+    # Start-up makes a million objects that all stay; looking for garbage among them is wasted.
+    gc.set_threshold(200_000, 20, 100)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGINT, lambda *_: _stop(arguments))
+    try:
+        status = execute(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # piped into `head`
+        os._exit(128 + signal.SIGPIPE)
+    if status != DONE:  # threads of a stopped job may still be running
+        sys.stderr.flush()
+        os._exit(status)
+    gc.freeze()  # spares the exit a last collection
+    sys.exit(DONE)
+
+
+def _stop(arguments: Sequence[str]) -> NoReturn:
+    def leave() -> None:
+        tell(_interrupted(arguments))
+        os._exit(INTERRUPTED)
+
+    timer = threading.Timer(_SECONDS_TO_STOP, leave)
+    timer.daemon = True
+    timer.start()
+    raise KeyboardInterrupt

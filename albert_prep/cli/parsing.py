@@ -1,0 +1,139 @@
+"""Command lines as absl reads them: --x, --nox, --x=false, --n=3, --n 3 and --flagfile.
+
+absl itself is not used because its flags are global, and TensorFlow and Beam define their own.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from albert_prep import storage
+from albert_prep.cli.flags import Flag
+from albert_prep.errors import AlbertPrepError, UsageError, did_you_mean
+
+MAX_FILE_BYTES = 4 << 20
+MAX_FLAGFILE_DEPTH = 16
+
+_TRUTH = dict.fromkeys(["true", "t", "1", "yes", "y", "on"], True)
+_TRUTH |= dict.fromkeys(["false", "f", "0", "no", "n", "off"], False)
+_FLAG = re.compile(r"--?([A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A flag that is not ours. `where` is its file and line, if it has one."""
+
+    name: str
+    value: str | None
+    where: str = ""
+
+
+@dataclass
+class Given:
+    """What a command line or a config file says."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    positionals: list[str] = field(default_factory=list)
+    foreign: list[Foreign] = field(default_factory=list)
+
+
+def truth(text: str) -> bool | None:
+    """What a word for yes or no means; None for any other."""
+    return _TRUTH.get(text.strip().lower())
+
+
+def convert(flag: Flag, text: str) -> Any:
+    """A flag's value from its text."""
+    if flag.kind == "list":
+        if "," in text and not storage.is_remote(text) and os.path.exists(text):
+            return (text,)  # one file, with a comma in its name
+        return tuple(filter(None, map(str.strip, text.split(","))))
+    try:
+        value = {"text": str, "int": int, "float": float, "bool": truth}[flag.kind](text)
+    except ValueError:
+        value = None
+    if value is None:
+        wanted = {"int": "a whole number", "float": "a number", "bool": "true or false"}[flag.kind]
+        raise UsageError(f"--{flag.name}={text} is not {wanted}.")
+    return value
+
+
+def parse(arguments: Sequence[str], flags: Mapping[str, Flag]) -> Given:
+    """Reads a command line. Of a repeated flag, the last counts."""
+    given, words = Given(), list(_expand(arguments, depth=0))[::-1]
+    while words:
+        word = words.pop()
+        if word == "--":
+            given.positionals += words[::-1]
+            break
+        if not (match := _FLAG.fullmatch(word)):
+            given.positionals.append(word)
+            continue
+        name, text = match[1].replace("-", "_"), match[2]
+        negated = flags.get(name[2:].removeprefix("_")) if name.startswith("no") else None
+        if name not in flags and negated and negated.kind == "bool" and text is None:
+            name, text = negated.name, "false"
+        flag, has_next = flags.get(name), bool(words) and not _FLAG.fullmatch(words[-1])
+        if text is None and flag and flag.kind == "bool":
+            is_word = has_next and words[-1].lower() in ("true", "false")
+            text = words.pop() if is_word else "true"
+        elif text is None and has_next:
+            text = words.pop()
+        if flag is None:
+            given.foreign.append(Foreign(name, text))
+        elif text is None:
+            raise UsageError(f"--{name} needs a value, as in --{name}={flag.value}.")
+        else:
+            given.values[name] = convert(flag, text)
+    return given
+
+
+def unknown_flag(flag: Foreign, known: Sequence[str], command: str) -> UsageError:
+    """The error for a flag or a config key that nobody knows."""
+    if flag.where:
+        return UsageError(
+            f"{flag.where}: there is no key {flag.name}.{did_you_mean(flag.name, known)}"
+        )
+    hint = did_you_mean(flag.name, known, "--") or f" See albert-prep {command} --help."
+    return UsageError(f"There is no flag --{flag.name}.{hint}")
+
+
+def read_text(path: str, flag: str) -> str:
+    """A small file of settings, however an editor saved it."""
+    try:
+        data = storage.read_range(storage.absolute(path), 0, MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise UsageError(
+                f"{path} is over {MAX_FILE_BYTES:,} bytes. Check that it is the right file."
+            )
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        ) from None
+    except AlbertPrepError as error:
+        raise UsageError(f"--{flag}: {error}") from None
+
+
+def _expand(arguments: Sequence[str], depth: int) -> Iterator[str]:
+    words = iter(arguments)
+    for word in words:
+        match = _FLAG.fullmatch(word)
+        if not match or match[1] != "flagfile":
+            yield word
+            continue
+        path = match[2] if match[2] is not None else next(words, "")
+        if not path:
+            raise UsageError("--flagfile needs a value, as in --flagfile=FILE.")
+        if depth == MAX_FLAGFILE_DEPTH:
+            raise UsageError(f"Flag files nest over {depth} deep at {path}. Does one name itself?")
+        yield from _expand(list(_words_in(path)), depth + 1)
+
+
+def _words_in(path: str) -> Iterator[str]:
+    for line in map(str.strip, read_text(path, "flagfile").splitlines()):
+        if line and not line.startswith(("#", "//")):
+            yield re.sub(r"^(--?[\w-]+)\s+", r"\1=", line)

@@ -1,0 +1,111 @@
+"""A job's progress on standard error: a bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from numba.core import event
+from tqdm import tqdm
+
+from albert_prep.audit.plan import Plan
+from albert_prep.audit.words import printable, size_in_words, time_in_words
+from albert_prep.cli.console import tell
+from albert_prep.pipeline.observer import Observer
+
+_SECONDS_BETWEEN_LINES = 10.0
+# A job that will take this long is warned at its start too, while stopping it still saves time.
+_LONG_JOB_SECONDS = 60.0
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {rate_fmt}, {remaining} left"
+
+
+class Display(Observer):
+    """Shows one stage at a time. Rates are in bytes of input, counted once for each pass."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._stage, self._size = "", 0.0
+        self._bar: tqdm | None = None
+        self._started = self._last_line = self._last_event = 0.0
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            if self._bar is None:
+                tell(text)
+            else:
+                self._bar.write(printable(text), file=sys.stderr)
+
+    def foresee(self, plan: Plan) -> None:
+        for finding in plan.findings:
+            if finding.hopeless or plan.seconds > _LONG_JOB_SECONDS:
+                self.note(f"Warning, from a sample: {finding}")
+
+    def progress(self, stage: str, done: float, text_bytes: float) -> None:
+        with self._lock:
+            now = time.monotonic()
+            if stage != self._stage:
+                self._begin(stage, text_bytes, self._last_event or now)
+            done, self._last_event = min(done, 1.0), now
+            if self._bar is not None:
+                self._bar.update(int(done * text_bytes) - self._bar.n)
+            elif now - self._last_line > _SECONDS_BETWEEN_LINES and 0 < done < 1:
+                left = time_in_words((now - self._started) * (1 - done) / done)
+                tell(f"{stage}: {done:.0%}, {self._rate(done)}, {left} left")
+                self._last_line = now
+
+    def close(self, *, is_done: bool) -> None:
+        """Ends the current stage's bar or lines."""
+        with self._lock:
+            if self._bar is not None:
+                self._bar.update(self._bar.total - self._bar.n if is_done else 0)
+                self._bar.close()
+            elif self._stage and is_done:
+                seconds = self._last_event - self._started
+                rate = f", {self._rate(1)}" if seconds > 0.2 else ""
+                tell(f"{self._stage}: 100%{rate}, in {time_in_words(seconds)}")
+            self._stage, self._bar = "", None
+
+    def _begin(self, stage: str, size: float, started: float) -> None:
+        self.close(is_done=True)
+        self._stage, self._size, self._started = stage, size, started
+        self._last_line = started - _SECONDS_BETWEEN_LINES + 1  # the first comes after a second
+        if sys.stderr.isatty():
+            self._bar = tqdm(
+                desc=stage,
+                total=int(size),
+                unit="B",
+                unit_scale=True,
+                bar_format=_BAR,
+                smoothing=0.05,
+            )
+
+    def _rate(self, done: float) -> str:
+        return f"{size_in_words(done * self._size / max(self._last_event - self._started, 1e-3))}/s"
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Says why nothing seems to happen, the first time that Numba has to compile."""
+
+    def __init__(self, display: Display) -> None:
+        self._display, self._has_spoken = display, False
+
+    def on_start(self, _: object) -> None:
+        if not self._has_spoken:
+            self._has_spoken = True
+            self._display.note("Compiling the kernels. This takes some seconds, and happens once.")
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@contextmanager
+def showing() -> Iterator[Display]:
+    """A display for the length of a block."""
+    display, is_done = Display(), False
+    try:
+        with event.install_listener("numba:compile", _CompileNotice(display)):
+            yield display
+        is_done = True
+    finally:
+        display.close(is_done=is_done)

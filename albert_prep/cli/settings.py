@@ -1,0 +1,152 @@
+"""From flags and a config file to `Settings`, and the flags that are left for Beam."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from albert_prep import storage
+from albert_prep.cli import flags
+from albert_prep.cli.config_file import read_config
+from albert_prep.cli.parsing import Foreign, Given, parse, truth, unknown_flag
+from albert_prep.config import (
+    Output,
+    Recipe,
+    Settings,
+    Source,
+    SpecialTokens,
+    TokenizerChoice,
+    TokenizerTraining,
+    check_choice,
+)
+from albert_prep.errors import UsageError
+from albert_prep.pipeline import runners
+
+Values = dict[str, Any]
+
+_MODELS = ("spm_model_file", "vocab_file", "tokenizer_file")
+# Ways to say the same thing. A flag for one drops what the config says for any of them.
+_RIVALS = (
+    ("output_dir", "output_file"),
+    ("input_file", "sources"),
+    (*_MODELS, "vocab_size", "tokenization"),
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a command was asked: our values, and flags that may be Beam's."""
+
+    command: str
+    values: Values
+    foreign: list[Foreign]
+
+    def beam_arguments(self) -> list[str]:
+        """The foreign flags as Beam takes them. Any that it does not know is an error."""
+        if not self.foreign:
+            return []
+        runners.load_runner(runners.runner_module(self.values.get("runner")))
+        known, arguments = runners.beam_flags(), []
+        for flag in self.foreign:
+            if flag.name not in known:
+                raise unknown_flag(
+                    flag, [*flags.by_name(flags.RUN), "sources", *known], self.command
+                )
+            if known[flag.name] and flag.value is not None:
+                arguments.append(f"--{flag.name}={flag.value}")
+            elif flag.name == "dry_run":
+                arguments.append("--dry_run=True")
+            elif (is_on := truth(flag.value or "true")) is None:
+                raise UsageError(f"--{flag.name}={flag.value} is not true or false.")
+            elif is_on:
+                arguments.append(f"--{flag.name}")
+        return arguments
+
+
+def read_request(command: str, arguments: Sequence[str], *extra: flags.Flag) -> Request:
+    """Every command that reads a corpus takes all of `run`'s flags, so that one config serves all."""
+    known = flags.by_name(flags.RUN, {"": list(extra)})
+    given = parse(arguments, known)
+    if given.positionals:
+        raise UsageError(
+            f"{given.positionals[0]} belongs to no flag. Quote a glob, so that the shell leaves it "
+            "alone, and separate several files by commas."
+        )
+    config = read_config(given.values["config"], known) if given.values.get("config") else Given()
+    below, above = _canonical(config.values), _canonical(given.values)
+    for rivals in _RIVALS:
+        if any(above.get(name) for name in rivals):
+            below = {name: value for name, value in below.items() if name not in rivals}
+    if above.get("random_next_sentence") is False and below.get("objective") == "nsp":
+        del below["objective"]
+    names = {flag.name for flag in given.foreign}
+    foreign = [flag for flag in config.foreign if flag.name not in names] + given.foreign
+    values = {name: value for name, value in (below | above).items() if value not in ("", ())}
+    return Request(command, values, foreign)
+
+
+def _canonical(given: Values) -> Values:
+    values = dict(given)
+    for alias, name in flags.ALIASES.items():
+        if alias in values and values.setdefault(name, values[alias]) != values.pop(alias):
+            raise UsageError(f"--{alias} and --{name} are the same flag, yet differ. Drop one.")
+    if (wants_nsp := values.get("random_next_sentence")) is not None:
+        objective = values.get("objective", "nsp" if wants_nsp else "sop")
+        if wants_nsp != (objective == "nsp"):
+            raise UsageError(
+                f"--random_next_sentence={wants_nsp} contradicts --objective={objective}. Drop one."
+            )
+        values |= {"objective": "nsp"} if wants_nsp else {}
+    return values
+
+
+def make_settings(values: Values, *, needs_sentences: bool | None = None) -> Settings:
+    """The settings, with every path made absolute."""
+    values = dict(values)
+    if values.get("masking") == "dynamic" or values.get("objective") == "causal":
+        values.setdefault("dupe_factor", 1)  # more passes would only repeat the same records
+    _apply_tokenization(values)
+    for name in ("output_dir", "cache_dir", *_MODELS):
+        if name in values:
+            values[name] = storage.absolute(values[name])
+    values["output_file"] = tuple(map(storage.absolute, values.get("output_file", ())))
+    recipe = Recipe(**_pick(values, Recipe))
+    return Settings(
+        _sources(values),
+        TokenizerChoice(**_pick(values, TokenizerChoice)),
+        _training(values),
+        SpecialTokens(**_pick(values, SpecialTokens)),
+        recipe,
+        Output(**_pick(values, Output)),
+        recipe.objective != "causal" if needs_sentences is None else needs_sentences,
+    )
+
+
+def _pick(values: Mapping[str, Any], kind: Any) -> Values:
+    return {field.name: values[field.name] for field in fields(kind) if field.name in values}
+
+
+def _apply_tokenization(values: Values) -> None:
+    if "tokenization" not in values:
+        return
+    check_choice("tokenization", values["tokenization"], ("WordPiece", "SentencePiece"))
+    needed, idle = _MODELS[:2][:: 1 if values["tokenization"] == "SentencePiece" else -1]
+    if needed not in values:
+        raise UsageError(f"--tokenization={values['tokenization']} needs --{needed}.")
+    values.pop(idle, None)
+
+
+def _sources(values: Values) -> tuple[Source, ...]:
+    if "sources" in values and "input_file" in values:
+        raise UsageError("The config has both input_file and sources. Keep one.")
+    shared = _pick(values, Source)
+    each = values.get("sources") or ([{}] if "input_file" in values else [])
+    return tuple(Source(**(shared | own)) for own in each)
+
+
+def _training(values: Values) -> TokenizerTraining | None:
+    model = next((name for name in _MODELS if name in values), None)
+    if "vocab_size" not in values:
+        return None
+    if model:
+        raise UsageError(f"--vocab_size trains a tokenizer, and --{model} names one. Drop one.")
+    return TokenizerTraining(**_pick(values, TokenizerTraining))

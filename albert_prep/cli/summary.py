@@ -1,0 +1,132 @@
+"""What a finished or planned job looks like in words."""
+
+from collections.abc import Iterable, Mapping
+
+from albert_prep.audit import statistics
+from albert_prep.audit.findings import Finding, describe_skipped, findings_of
+from albert_prep.audit.plan import Plan
+from albert_prep.audit.statistics import Statistics
+from albert_prep.audit.words import share_in_words, size_in_words, time_in_words
+from albert_prep.cache.ledger import Ledger
+from albert_prep.cli.console import say, table, tell
+from albert_prep.records.manifest import Manifest
+
+Rows = list[tuple[str, str]]
+
+# Counts that are shown only when they are not zero.
+_RARE = {
+    "documents_cut": "extra documents from cutting huge ones",
+    "sentences_without_tokens": "sentences with no tokens",
+    "tokens_unpaired": "tokens that could not be paired",
+    "tokens_dropped": "tokens in no whole window",
+    "records_left_out": "records left out for the mixture",
+}
+
+
+def _text_rows(whole: Statistics) -> Rows:
+    skipped = f" (skipped: {describe_skipped(whole.skipped)})" if whole.skipped else ""
+    return [
+        ("documents", f"{whole.documents:,}{skipped}"),
+        ("tokens", f"{whole.tokens:,}"),
+        ("unknown tokens", share_in_words(whole.unknown_share)),
+    ]
+
+
+def _rare_rows(counts: Mapping[str, int]) -> Rows:
+    return [(label, f"{counts[key]:,}") for key, label in _RARE.items() if counts.get(key)]
+
+
+def warn(findings: Iterable[Finding]) -> None:
+    """Prints findings as warnings."""
+    for finding in findings:
+        tell(f"Warning: {finding}")
+
+
+def show_cache(ledger: Ledger) -> None:
+    """The summary of `tokenize`."""
+    read = statistics.total(source.counts for source in ledger.sources)
+    size = size_in_words(sum(chunk.bytes for chunk in ledger.chunks))
+    rows = [*_text_rows(Statistics.of(read, {}, None)), *_rare_rows(read)]
+    say(table([*rows, ("size", f"{size} in {len(ledger.chunks):,} chunk(s)")]))
+    warn(findings_of({s.name: Statistics.of(s.counts, {}, None) for s in ledger.sources}, None))
+
+
+def show_dataset(manifest: Manifest) -> None:
+    """The summary of `run`."""
+    whole, recipe = statistics.of_dataset(manifest), manifest.recipe
+    rows = _text_rows(whole)
+    for name, split in manifest.splits.items():
+        size = size_in_words(sum(shard.bytes for shard in split.shards))
+        label = "records" if name == "train" else f"{name} records"
+        rows.append((label, f"{split.records:,} in {len(split.shards):,} shard(s), size {size}"))
+    if recipe.has_masks:
+        when = ", drawn when read" if recipe.masking == "dynamic" else ""
+        rows.append(("mask rate", share_in_words(whole.mask_rate) + when))
+    if recipe.has_pairs:
+        rows.append(
+            ("label balance", f"{share_in_words(whole.label_1_share)} are 1 ({recipe.objective})")
+        )
+        share = share_in_words(whole.truncated_share)
+        rows.append(("tokens truncated", f"{whole.tokens_truncated:,} ({share})"))
+    rows.append(("padding", share_in_words(whole.padding_share)))
+    tallies = [
+        *(source.counts for source in manifest.sources),
+        *manifest.split("train").counts.values(),
+    ]
+    say(table([*rows, *_rare_rows(statistics.total(tallies))]))
+    if len(manifest.sources) > 1:
+        say("\n" + _mixture(manifest))
+    warn(findings_of(statistics.of_sources(manifest), recipe))
+
+
+def _mixture(manifest: Manifest) -> str:
+    written = {
+        name: counts.get("tokens", 0) for name, counts in manifest.split("train").counts.items()
+    }
+    rows = [("source", "tokens", "share", "repeats", "share of written tokens")]
+    for source in manifest.sources:
+        tokens, share = f"{source.counts['tokens']:,}", share_in_words(source.share)
+        real = share_in_words(written[source.name] / sum(written.values()))
+        rows.append((source.name, tokens, share, f"{source.repeats:.2f}", real))
+    return table(rows, numbers=True)
+
+
+def show_plan(plan: Plan) -> None:
+    """The answer of `plan`."""
+    room = "not known for a bucket"
+    if plan.free_bytes is not None:
+        room = (
+            f"{'enough' if plan.has_room else 'NOT ENOUGH'}: {size_in_words(plan.free_bytes)} free"
+        )
+    say("Estimated from a sample:")
+    rows = [
+        ("records", f"{plan.records:,}"),
+        ("output", f"{size_in_words(plan.output_bytes)} in {plan.shards:,} shard(s)"),
+        ("token cache", size_in_words(plan.cache_bytes)),
+        ("time", f"{time_in_words(plan.seconds)} on {plan.cores} core(s), if the disk keeps up"),
+        ("disk room", room),
+    ]
+    say(table(rows) + "\n")
+    header = "source|tokens|share|repeats|unknown|normalized|tokens/byte|masked|label 1|padding|truncated"
+    lines = [header.split("|")]
+    for source in plan.sources:
+        s = source.statistics
+        lines.append(
+            [
+                source.name,
+                f"{s.tokens:,}",
+                share_in_words(source.share),
+                f"{source.repeats:.2f}",
+                *map(share_in_words, (s.unknown_share, source.changed_share)),
+                f"{s.tokens_per_byte or 0:.3f}",
+                *map(
+                    share_in_words,
+                    (s.mask_rate, s.label_1_share, s.padding_share, s.truncated_share),
+                ),
+            ]
+        )
+    say(table(lines, numbers=True) + "\n")
+    for finding in plan.findings:
+        say(f"{'Stops a run' if finding.hopeless else 'Finding'}: {finding}")
+    if not plan.findings:
+        say("No findings.")

@@ -1,0 +1,16 @@
+"""How a job tells its caller what is going on."""
+
+from albert_prep.audit.plan import Plan
+
+
+class Observer:
+    """Ignores everything. The commands subclass it; calls may come from any thread."""
+
+    def note(self, text: str) -> None:
+        """A line for the user."""
+
+    def foresee(self, plan: Plan) -> None:
+        """What a quick sample says that the job will make."""
+
+    def progress(self, stage: str, done: float, text_bytes: float) -> None:
+        """The fraction `done` of a stage that goes over `text_bytes` of input in all."""

@@ -1,0 +1,63 @@
+"""What is counted about the records of each source. All are sums over every pass, but for the
+first three, which count the split's text once.
+
+documents, source_tokens    the documents, and their tokens, that belong to the split
+specials_in_text            special tokens that the text spelled out, replaced by the unknown piece
+records
+tokens                      in records, with special tokens and without padding
+predictions                 with dynamic masks, the budget that readers will spend
+predictions_wanted          the same if max_predictions_per_seq held nothing back
+label_1, random_next        records labelled 1, and those of them whose B is from another document
+tokens_truncated            cut from pairs that were too long
+tokens_unpaired             in no record, since a pair needs two tokens
+tokens_dropped              after the last whole window, or between windows
+records_left_out            not taken, to give the source its share of a mixture
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from albert_prep.config import Recipe
+from albert_prep.jit import Int32s, Int64s
+from albert_prep.records.drafts import A_LENGTH, B_LENGTH, IN_ORDER, KIND, RANDOM, TRUNCATED
+
+# A Counter for each source, by its number.
+Counts = dict[int, Counter[str]]
+
+
+def add_counts(total: dict[Any, Counter[str]], more: Mapping[Any, Mapping[str, int]]) -> None:
+    """Adds each source's counts to its total."""
+    for source, counts in more.items():
+        total.setdefault(source, Counter()).update(counts)
+
+
+def by_source(sources: Int64s, **columns: NDArray[Any]) -> Counts:
+    """The sum of each column over the rows of each source."""
+    sums = {name: np.bincount(sources, values) for name, values in columns.items()}
+    return {
+        source: Counter({name: int(total[source]) for name, total in sums.items()})
+        for source in np.flatnonzero(np.bincount(sources)).tolist()
+    }
+
+
+def count_records(drafts: Int32s, sources: Int64s, predictions: Int32s, recipe: Recipe) -> Counts:
+    """The counts for some records that were written."""
+    specials = {"causal": 0, "mlm": 2}.get(recipe.objective, 3)
+    lengths = drafts[:, A_LENGTH] + drafts[:, B_LENGTH] + specials
+    rounds = recipe.has_masks * (1 + recipe.do_permutation)
+    wanted = np.maximum(1, np.rint(lengths * recipe.masked_lm_prob))
+    budget = np.minimum(wanted, recipe.max_predictions_per_seq) * rounds
+    return by_source(
+        sources,
+        records=np.ones(len(drafts)),
+        tokens=lengths,
+        predictions=budget if recipe.masking == "dynamic" else predictions,
+        predictions_wanted=wanted * rounds,
+        label_1=drafts[:, KIND] != IN_ORDER,
+        random_next=drafts[:, KIND] == RANDOM,
+        tokens_truncated=drafts[:, TRUNCATED],
+    )

@@ -1,0 +1,165 @@
+"""Which blocks make each hand, and which records make each shard.
+
+The corpus is a line of tokens, on which a source that is repeated lies several times. The line is
+cut into blocks, and those are dealt to hands like cards. A hand is what a task holds in memory. A
+cell is one pass over one hand, shuffled. Cells lie end to end, pass after pass, and each shard is
+an equal stretch of them.
+
+All of it follows from the token counts, so the records do not depend on how the text was split
+into files and chunks, nor on who does the work.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from albert_prep import rng
+from albert_prep.config import Recipe, mixture_shares
+
+# At about 9 bytes of record a token, a cell is a shard of 50 to 110 MB, and a hand takes 48 MB.
+HAND_TOKENS = 12_000_000
+# A source's share of a hand is then right to within 1/256, and a block is up to 47,000 tokens.
+BLOCKS_PER_HAND = 256
+# Held-out documents can only be found by reading every hand. This shares that work out.
+_HANDS_PER_VALIDATION_SHARD = 16
+
+
+class Portion(NamedTuple):
+    """A source's place in the cache, and how many times a pass goes over it."""
+
+    first_token: int
+    tokens: int
+    repeats: float
+
+    @property
+    def copies(self) -> int:
+        """How many times it lies on the line. Of the last copy, a fraction of records is kept."""
+        return math.ceil(self.repeats)
+
+
+class Segment(NamedTuple):
+    """Tokens `start` up to `stop` of the cache, as copy `copy` of a source."""
+
+    source: int
+    copy: int
+    start: int
+    stop: int
+    keep: float
+
+
+class Slice(NamedTuple):
+    """The records of a cell from the fraction `start` of them up to the fraction `stop`."""
+
+    hand: int
+    pass_number: int
+    start: Fraction
+    stop: Fraction
+
+    def of(self, records: int) -> slice:
+        """The same, in records."""
+        return slice(math.floor(self.start * records), math.floor(self.stop * records))
+
+
+def repeats_of(
+    tokens: Sequence[int], weights: Sequence[float | None], recipe: Recipe
+) -> list[float]:
+    """How often a pass goes over each source to give it its share. The total stays the same."""
+    shares = mixture_shares(tokens, weights, recipe.smoothing_exponent)
+    # Rounded, so that a source at its natural share is read exactly once.
+    return [float(f"{s * sum(tokens) / n:.9g}") for s, n in zip(shares, tokens, strict=True)]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The arrangement of one split of a dataset."""
+
+    portions: tuple[Portion, ...]
+    hands: int
+    passes: int
+    shards: int
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        tokens: Sequence[int],
+        repeats: Sequence[float],
+        recipe: Recipe,
+        split: str,
+        shards: int | None = None,
+    ) -> "Layout":
+        """The layout for sources of these sizes. Validation goes over each source once."""
+        is_train = split == "train"
+        firsts = np.cumsum([0, *tokens]).tolist()
+        portions = tuple(map(Portion, firsts, tokens, repeats if is_train else [1.0] * len(tokens)))
+        hands = -(-sum(p.tokens * p.copies for p in portions) // HAND_TOKENS)
+        passes = recipe.dupe_factor if is_train else 1
+        if not is_train:
+            by_size = math.ceil(hands * recipe.validation_fraction)
+            shards = max(by_size, -(-hands // _HANDS_PER_VALIDATION_SHARD))
+        elif shards is None:
+            shards = hands * passes if hands > 1 else -(-sum(tokens) * passes // HAND_TOKENS)
+        return cls(portions, hands, passes, shards, recipe.random_seed)
+
+    def blocks(self, hand: int, size: int) -> list[tuple[int, int]]:
+        """A hand's stretches of a line of `size` places: one from each round of the deal."""
+        if self.hands == 1:
+            return [(0, size)]
+        count, dealt = self.hands * BLOCKS_PER_HAND, []
+        for turn in range(BLOCKS_PER_HAND):
+            key = rng.make_key(self.seed, "deal", turn)
+            block = turn * self.hands + rng.permuted(hand, self.hands, key)
+            dealt.append((block * size // count, (block + 1) * size // count))
+        return dealt
+
+    def segments(self, hand: int) -> Iterator[Segment]:
+        """A hand's blocks, as parts of the cache, in the order of the sources."""
+        blocks = self.blocks(hand, sum(p.tokens * p.copies for p in self.portions))
+        origin = 0
+        for source, portion in enumerate(self.portions):
+            size = portion.tokens
+            for start, stop in blocks:
+                start, stop = max(0, start - origin), min(size * portion.copies, stop - origin)
+                for copy in range(start // size, -(-stop // size) if start < stop else 0):
+                    low, high = max(0, start - copy * size), min(size, stop - copy * size)
+                    first, keep = portion.first_token, min(1.0, portion.repeats - copy)
+                    yield Segment(source, copy, first + low, first + high, keep)
+            origin += size * portion.copies
+
+    def slices(self, shard: int) -> list[Slice]:
+        """What a shard holds, in order."""
+        width = Fraction(self.hands * self.passes, self.shards)
+        start, stop = shard * width, (shard + 1) * width
+        return [
+            Slice(
+                cell % self.hands,
+                cell // self.hands,
+                max(start - cell, Fraction(0)),
+                min(stop - cell, Fraction(1)),
+            )
+            for cell in range(math.floor(start), math.ceil(stop))
+        ]
+
+    def first_hand(self, shard: int) -> int:
+        """The hand that a shard starts with. Shards that agree in it read the same hands."""
+        return shard * self.hands * self.passes // self.shards % self.hands
+
+    def share(self, slot: int, slots: int) -> list[int]:
+        """One of `slots` equal shares of the shards, chosen so that they need few hands.
+
+        The shards are ranked by place within their pass, then by pass. That takes no list of them.
+        """
+        stride = -(-self.shards // self.passes)
+        rows, longer = divmod(self.shards, stride)  # the first `longer` places occur once more
+        found = []
+        for rank in range(slot * self.shards // slots, (slot + 1) * self.shards // slots):
+            if rank < longer * (rows + 1):
+                place, row = divmod(rank, rows + 1)
+            else:
+                place, row = divmod(rank - longer, rows)
+            found.append(row * stride + place)
+        return sorted(found, key=self.first_hand)

@@ -1,0 +1,58 @@
+"""Finding the special tokens that a recipe needs, before any text is read."""
+
+from albert_prep.config import Recipe, SpecialTokens
+from albert_prep.errors import AlbertPrepError
+from albert_prep.records.manifest import SpecialIds
+from albert_prep.tokenizer.base import Tokenizer
+from albert_prep.tokenizer.vocabulary import ROLE_SPELLINGS, UNMARKED
+
+
+def resolve_special_ids(tokenizer: Tokenizer, named: SpecialTokens, recipe: Recipe) -> SpecialIds:
+    """The ids for a recipe, or an error that names all that are missing."""
+    vocabulary = tokenizer.vocabulary
+    if recipe.objective == "causal":
+        roles = ["eos", *(["bos"] if named.bos_token else [])]
+    else:
+        roles = ["cls", "sep", *(["mask"] if recipe.has_masks else [])]
+    ids = {role: tokenizer.find_token(role, getattr(named, f"{role}_token")) for role in roles}
+    if missing := [role for role in roles if ids[role] is None]:
+        raise _missing(tokenizer, missing)
+    if recipe.objective != "causal":
+        _check_usable_for_masks(tokenizer, ids, recipe)
+    pad = vocabulary.role("pad") or 0
+    return SpecialIds(
+        vocab_size=len(vocabulary),
+        pad=pad,
+        unk=vocabulary.unk,
+        **{role: ids.get(role) for role in ("cls", "sep", "mask", "eos", "bos")},
+        reserved=sorted({*vocabulary.special, pad, *(i for i in ids.values() if i is not None)}),
+    )
+
+
+def _missing(tokenizer: Tokenizer, roles: list[str]) -> AlbertPrepError:
+    if roles == ["eos"]:
+        return AlbertPrepError(
+            f"{tokenizer.spec.origin} has no end-of-document token. Name one of its pieces with "
+            "--eos_token, such as --eos_token=[SEP]."
+        )
+    pieces = ", ".join(ROLE_SPELLINGS[role][0] for role in roles)
+    flags = ", ".join(f"--{role}_token" for role in roles)
+    return AlbertPrepError(
+        f"{tokenizer.spec.origin} lacks the special pieces {pieces}. If it spells them otherwise, "
+        f"name them with {flags}; else make a model with `albert-prep train-tokenizer`."
+    )
+
+
+def _check_usable_for_masks(
+    tokenizer: Tokenizer, ids: dict[str, int | None], recipe: Recipe
+) -> None:
+    if len(set(ids.values())) < len(ids) or tokenizer.vocabulary.unk in ids.values():
+        raise AlbertPrepError(
+            "--cls_token, --sep_token and --mask_token must be three different pieces, and none "
+            "the unknown piece."
+        )
+    if recipe.has_masks and recipe.do_whole_word_mask and tokenizer.vocabulary.style == UNMARKED:
+        raise AlbertPrepError(
+            f"The pieces of {tokenizer.spec.origin} do not show where words start. Add "
+            "--nodo_whole_word_mask."
+        )

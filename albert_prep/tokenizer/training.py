@@ -1,0 +1,131 @@
+"""Training a SentencePiece model with ALBERT's recipe, on a bounded sample of the corpus."""
+
+import io
+import random
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import sentencepiece
+
+from albert_prep import rng
+from albert_prep.config import Source, SpecialTokens, TokenizerTraining, mixture_shares
+from albert_prep.corpus.sampling import sample_batches
+from albert_prep.errors import AlbertPrepError, UsageError
+from albert_prep.parallel import in_background
+from albert_prep.storage import FileInfo
+from albert_prep.tokenizer.model_proto import with_normalization
+from albert_prep.tokenizer.normalization import for_sentencepiece
+from albert_prep.tokenizer.spec import Normalization, TokenizerSpec
+
+ALBERT_SYMBOLS = ("(", ")", '"', "-", ".", "–", "£", "€")
+# SentencePiece skips, with only a log line, a sentence over 4,192 bytes; 1,000 characters fit.
+_PART = re.compile(r"\S.{0,999}(?= |$)|\S{1,1000}")
+# Sums are split among the threads, so their number is part of the result.
+_THREADS = 16
+_PILOT_BYTES = 1 << 20
+
+Inputs = Mapping[Source, Sequence[FileInfo]]
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    """All that a trained model depends on, but for the text."""
+
+    training: TokenizerTraining
+    rules: Normalization
+    special_tokens: SpecialTokens
+    smoothing_exponent: float | None
+    seed: int
+
+
+def train_tokenizer(inputs: Inputs, plan: TrainingPlan) -> TokenizerSpec:
+    """A new model, which carries its normalization. The same text and plan give the same bytes."""
+    options = _options(plan)
+    rows = list(sample_rows(inputs, plan))
+    if not rows:
+        raise AlbertPrepError("The input holds no text to train on. Check --input_file.")
+    model = io.BytesIO()
+
+    def train() -> None:
+        lines = (f"{text}\t{count}" for text, count in rows)
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=lines, model_writer=model, **options
+        )
+
+    try:
+        in_background(train)
+    except (RuntimeError, ValueError) as error:
+        raise _explained(str(error), plan.training) from None
+    data = with_normalization(model.getvalue(), plan.rules)
+    return TokenizerSpec("sentencepiece", data, plan.rules, "the trained tokenizer")
+
+
+def sample_rows(inputs: Inputs, plan: TrainingPlan) -> Iterator[tuple[str, int]]:
+    """Normalized sentences, and how often each counts, so that every source has its share."""
+    sizes = [_text_bytes(source, files, plan.seed) for source, files in inputs.items()]
+    shares = mixture_shares(sizes, [source.weight for source in inputs], plan.smoothing_exponent)
+    budget = plan.training.sample_mb * 1e6
+    is_natural = shares == mixture_shares(sizes, [None] * len(sizes), None)
+    for (source, files), share in zip(inputs.items(), shares, strict=True):
+        batches = [b for b, _ in sample_batches(source, files, int(budget * share) + 1, plan.seed)]
+        found = sum(batch.text_bytes for batch in batches)
+        weight = 1.0 if is_natural else min(budget, sum(sizes)) * share / max(found, 1)
+        draw = random.Random(int(rng.make_key(plan.seed, "train", source.name))).random
+        for batch in batches:
+            for sentence in batch.sentences():
+                if count := int(weight + draw()):
+                    parts = _PART.findall(for_sentencepiece(sentence, plan.rules))
+                    yield from ((part, count) for part in parts)
+
+
+def _text_bytes(source: Source, files: Sequence[FileInfo], seed: int) -> float:
+    sample = sample_batches(source, files, _PILOT_BYTES, seed)
+    return sum(weight * batch.text_bytes for batch, weight in sample)
+
+
+def _options(plan: TrainingPlan) -> dict[str, object]:
+    training, named = plan.training, plan.special_tokens
+    for token in training.user_tokens:
+        if (seen := for_sentencepiece(token, plan.rules)) != token or " " in token:
+            raise UsageError(
+                f"--user_tokens: {token!r} would never match, since text has no spaces inside a "
+                f"piece and reaches the model as {seen!r}. Respell it, or change --do_lower_case."
+            )
+    controls = [
+        named.cls_token or "[CLS]",
+        named.sep_token or "[SEP]",
+        named.mask_token or "[MASK]",
+    ]
+    controls = list(dict.fromkeys([*controls, *filter(None, [named.bos_token])]))
+    has_own_eos = named.eos_token is not None and named.eos_token not in controls
+    return {
+        "model_type": "unigram",
+        "input_format": "tsv",
+        "vocab_size": training.vocab_size,
+        "character_coverage": training.character_coverage,
+        "byte_fallback": training.byte_fallback,
+        "pad_id": 0,
+        "unk_id": 1,
+        "bos_id": -1,
+        "eos_id": 2 + len(controls) if has_own_eos else -1,
+        "eos_piece": named.eos_token if has_own_eos else "</s>",
+        "control_symbols": controls,
+        "user_defined_symbols": list(dict.fromkeys([*ALBERT_SYMBOLS, *training.user_tokens])),
+        "num_threads": _THREADS,
+        "minloglevel": 2,
+    }
+
+
+def _explained(message: str, training: TokenizerTraining) -> AlbertPrepError:
+    asked = f"--vocab_size={training.vocab_size}"
+    if most := re.search(r"value <= (\d+)", message):
+        return AlbertPrepError(
+            f"{asked} is more than this text can fill. Give {most[1]} or less, or more text."
+        )
+    if least := re.search(r"required_chars\. \d+ vs (\d+)", message):
+        return AlbertPrepError(
+            f"{asked} has no room for the text's characters and the special pieces. Give "
+            f"{least[1]} or more, or lower --character_coverage."
+        )
+    return AlbertPrepError(f"SentencePiece could not train with {asked}: {message}")

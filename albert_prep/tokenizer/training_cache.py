@@ -1,0 +1,51 @@
+"""A job that trains its tokenizer does so once: a resumed or repeated run finds it again."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from albert_prep import storage
+from albert_prep.config import Recipe, Settings, TokenizerTraining
+from albert_prep.errors import AlbertPrepError
+from albert_prep.sealed import digest, read_sealed, seal
+from albert_prep.tokenizer.choosing import requested_normalization
+from albert_prep.tokenizer.spec import FOLDER, Normalization, TokenizerSpec
+from albert_prep.tokenizer.training import Inputs, TrainingPlan
+
+_NOTE = "training.json"
+
+
+def training_plan(
+    settings: Settings, training: TokenizerTraining, seed: int = Recipe.random_seed
+) -> TrainingPlan:
+    """The plan that the settings ask for. A causal model gets an end token.
+
+    The seed is not the recipe's, so that a run with new masks keeps its tokenizer and its tokens.
+    """
+    named, recipe = settings.special_tokens, settings.recipe
+    if recipe.objective == "causal" and named.eos_token is None:
+        named = replace(named, eos_token="</s>")
+    rules = Normalization(**requested_normalization(settings.tokenizer))
+    return TrainingPlan(training, rules, named, recipe.smoothing_exponent, seed)
+
+
+def training_key(inputs: Inputs, plan: TrainingPlan) -> str:
+    """A hash of the plan and the files."""
+    sources = [(asdict(source), files) for source, files in inputs.items()]
+    return digest([sources, asdict(plan)])
+
+
+def find_trained(folders: Iterable[str], key: str) -> TokenizerSpec | None:
+    """The tokenizer that was trained for `key`, if a cache or dataset in `folders` has it."""
+    for folder in folders:
+        note = read_sealed(storage.join(folder, FOLDER, _NOTE))
+        if note and note["key"] == key:
+            with suppress(AlbertPrepError):  # lost or replaced since, so it is trained again
+                return TokenizerSpec.load(folder, note["tokenizer"])
+    return None
+
+
+def note_trained(folder: str, key: str, spec: TokenizerSpec, scratch: str) -> None:
+    """Lets `find_trained` find the tokenizer that is saved in `folder`."""
+    note = seal({"key": key, "tokenizer": spec.describe()})
+    storage.write_bytes(storage.join(folder, FOLDER, _NOTE), note, scratch)

@@ -1,0 +1,34 @@
+# From downloads in several languages and formats to shards, with a tokenizer of their own.
+# Point the sources at your files. A key outside `sources` applies to all of them.
+output_dir: out/multilingual
+
+sources:
+  english:
+    input_file: data/c4/en/*.json.gz
+    language: en
+  german:
+    input_file: data/wikipedia/de  # WikiExtractor's folder
+    language: de
+  japanese:
+    input_file: data/news/ja/*.parquet
+    text_field: body
+    language: ja
+  thai:
+    input_file: data/books/th
+    input_format: files
+    language: th
+
+# Raises the small sources' share, in the records and in the tokenizer's sample.
+smoothing_exponent: 0.7
+
+vocab_size: 64000
+byte_fallback: true
+character_coverage: 0.9995
+do_lower_case: false
+keep_accents: true
+
+max_seq_length: 512
+max_predictions_per_seq: 77
+pairing: lossless
+masking: dynamic
+validation_fraction: 0.001
