@@ -19,8 +19,8 @@ def wait_for(condition, what, seconds=120):
 class Cluster:
     """Ends its processes with its block. Their output goes to `folder`/log."""
 
-    def __init__(self, folder, python=sys.executable):
-        self.folder, self._python, self._processes = folder, python, []
+    def __init__(self, folder, python=sys.executable, **variables):
+        self.folder, self._python, self._variables, self._processes = folder, python, variables, []
         folder.mkdir(exist_ok=True)
         self._file = folder / "scheduler.json"
 
@@ -33,11 +33,11 @@ class Cluster:
             process.kill()
             process.wait()
 
-    def _start(self, role, *flags, python=None, **variables):
-        command = [python or self._python, "-m", f"distributed.cli.dask_{role}", *flags]
+    def _start(self, role, *flags, **variables):
+        command = [self._python, "-m", f"distributed.cli.dask_{role}", *flags]
         command += ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
         command += [f"--scheduler-file={self._file}"]
-        variables = {**os.environ, "TMPDIR": str(self.folder), **variables}
+        variables = {**os.environ, "TMPDIR": str(self.folder), **self._variables, **variables}
         with open(self.folder / "log", "ab") as log:
             process = subprocess.Popen(
                 command, cwd=self.folder, env=variables, stdout=log, stderr=log
@@ -45,9 +45,9 @@ class Cluster:
         self._processes.append(process)
         return process
 
-    def add_worker(self, **how):
+    def add_worker(self, **variables):
         """Starts a worker of one thread that nothing restarts, and returns its process."""
-        return self._start("worker", "--nthreads=1", "--no-nanny", "--memory-limit=0", **how)
+        return self._start("worker", "--nthreads=1", "--no-nanny", "--memory-limit=0", **variables)
 
     @property
     def address(self):

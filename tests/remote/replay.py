@@ -1,4 +1,4 @@
-"""Plays Dataflow's workers: `python replay.py GRAPH` runs a staged graph and prints its counters."""
+"""Plays the workers: `python replay.py GRAPH` runs a staged graph and prints its counters."""
 
 import collections
 import json
@@ -10,16 +10,20 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
-graph = beam_runner_api_pb2.Pipeline.FromString(Path(sys.argv[1]).read_bytes())
-for environment in graph.components.environments.values():
-    environment.urn = EmbeddedPythonEnvironment().to_runner_api_parameter(None)[0]
-    environment.ClearField("payload")
-    environment.ClearField("dependencies")
-result = FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
 
-counters = collections.Counter()
-for counter in result.metrics().query()["counters"]:
-    if counter.key.metric.namespace == "albert_prep":
-        counters[counter.key.metric.name] += counter.result
-package = sys.modules["albert_prep"].__file__
-print(json.dumps({"counters": counters, "package": package, "modules": sorted(sys.modules)}))
+def replay(graph):
+    for environment in graph.components.environments.values():
+        environment.urn = EmbeddedPythonEnvironment().to_runner_api_parameter(None)[0]
+        environment.ClearField("payload")
+        environment.ClearField("dependencies")
+    result = FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
+    counters = collections.Counter()
+    for counter in result.metrics().query()["counters"]:
+        if counter.key.metric.namespace == "albert_prep":
+            counters[counter.key.metric.name] += counter.result
+    return counters
+
+
+if __name__ == "__main__":
+    counters = replay(beam_runner_api_pb2.Pipeline.FromString(Path(sys.argv[1]).read_bytes()))
+    print(json.dumps({"counters": counters, "package": sys.modules["albert_prep"].__file__}))

@@ -6,7 +6,6 @@ import email
 import hashlib
 import io
 import shutil
-import subprocess
 import zipfile
 from importlib import metadata
 from pathlib import Path
@@ -72,8 +71,7 @@ def test_a_plain_install_stages_itself_without_writing_there(tmp_path):
         "import sys; from albert_prep.pipeline import staging;"
         "sys.stdout.buffer.write(staging.wheel_bytes({'aws'}))"
     )
-    command = [worker.python, "-B", "-c", script]
-    wheel = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    wheel = worker.run("-B", "-c", script).stdout
     assert sorted((worker.site / "albert_prep").rglob("*")) == before
     assert f"sentencepiece=={metadata.version('sentencepiece')}" in required(wheel)
     assert any(line.startswith("boto3") for line in required(wheel))
@@ -83,5 +81,4 @@ def test_a_plain_install_stages_itself_without_writing_there(tmp_path):
         }
 
     shutil.rmtree(about)
-    loose = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "was not installed" in loose.stderr.splitlines()[-1]
+    assert b"was not installed" in worker.run("-B", "-c", script).stderr.splitlines()[-1]
