@@ -113,8 +113,9 @@ def _feature(data: Bytes, at: Scalar, end: Scalar, out: Int32s) -> tuple[Scalar,
             kind, count, worst = tag >> 3, 0, FINE
         while inner < at:
             tag, start, inner = _field(data, inner, at)
-            fault = FINE if inner >= 0 else MALFORMED
-            is_packed = tag == _FIELD_1 | _SIZED
+            if inner < 0:
+                return kind, count, MALFORMED
+            fault, is_packed = FINE, tag == _FIELD_1 | _SIZED
             if kind == INTEGERS and (is_packed or tag == _FIELD_1 | _VARINT):
                 count, fault = _integers(data, start, inner, out, count)
             elif kind == FLOATS and (is_packed or tag == _FIELD_1 | _FIXED32):
