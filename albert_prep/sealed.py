@@ -69,9 +69,14 @@ def read_index(folder: str, name: str, version: int, noun: str) -> dict[str, Any
             f"{path} has format version {found}, and this release reads up to {version}. "
             "Upgrade albert_prep."
         )
+    if fields and not fields.keys() & {"format_version", "checksum"}:
+        # Not a DamagedError, which would let --overwrite remove another program's file.
+        raise AlbertPrepError(
+            f"{path} was not written by albert_prep. Move it away, or choose another folder."
+        )
     if not _is_intact(fields):
         raise DamagedError(
             f"{path} is damaged or was edited: it does not match its checksum. Restore it, or "
-            "run the job again with --overwrite."
+            "run the job that made it again with --overwrite."
         )
     return fields

@@ -1,4 +1,4 @@
-"""The first stage as plain functions: tokenize a split, and write the ledger. Each may run twice."""
+"""The first stage as plain functions that may run twice: tokenize a split, write the ledger."""
 
 import itertools
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Any
 
 from albert_prep import storage
 from albert_prep.cache.chunk_writer import row_groups, write_chunk
-from albert_prep.cache.folder import Found, Wanted, chunk_sizes
+from albert_prep.cache.folder import Found, Wanted, chunk_sizes, kept_ledger
 from albert_prep.cache.ledger import (
     LEDGER,
     CachedSource,
@@ -26,6 +26,7 @@ from albert_prep.corpus.reading import read_split
 from albert_prep.corpus.splits import Split, plan_splits
 from albert_prep.errors import AlbertPrepError, DamagedError
 from albert_prep.parallel import ordered_map
+from albert_prep.sealed import digest
 from albert_prep.storage import FileInfo
 from albert_prep.tokenizer.base import Tokenizer
 from albert_prep.tokenizer.documents import Documents
@@ -34,7 +35,7 @@ from albert_prep.workspace import Fingerprint, Workspace
 
 @dataclass(frozen=True)
 class CacheJob:
-    """What every task of the first stage needs to know. `kept` sources stay as the ledger has them."""
+    """What every task of the first stage needs. `kept` sources stay as the ledger has them."""
 
     folder: str
     workspace: Workspace
@@ -57,6 +58,11 @@ class SplitTask:
     source: Source
     number: int
     split: Split
+
+    @property
+    def name(self) -> str:
+        """The name of its receipt."""
+        return f"{self.source.name}.{self.number}"
 
 
 @dataclass(frozen=True)
@@ -101,18 +107,28 @@ def tokenize_split(
     progress: Callable[[int], None],
 ) -> SplitResult:
     """Turns a split into chunks, unless an earlier attempt has."""
-    name = f"{task.source.name}.{task.number}"
-    if (receipt := job.workspace.receipt(name)) is not None:
-        chunks = [Chunk(*row) for row in receipt["chunks"]]
-        if all(_is_present(job.folder, chunk) for chunk in chunks):
-            progress(task.split.size)
-            return SplitResult(task.source.name, chunks, Counter(receipt["counts"]))
+    if (earlier := earlier_result(job, task)) is not None:
+        progress(task.split.size)
+        return earlier
     counts: Counter[str] = Counter()
     text = read_split(task.source, task.split, counts, whole=job.whole_documents, progress=progress)
     batches = encode_batches(text, tokenizer, threads, counts)
     chunks = write_chunks(job, task.source.name, task.number, batches, counts)
-    job.workspace.leave_receipt(name, {"chunks": chunks, "counts": counts})
+    receipt = {"split": digest(task.split.to_json()), "chunks": chunks, "counts": counts}
+    job.workspace.leave_receipt(task.name, receipt)
     return SplitResult(task.source.name, chunks, counts)
+
+
+def earlier_result(job: CacheJob, task: SplitTask) -> SplitResult | None:
+    """What an earlier attempt made of a split, if that is all still there."""
+    receipt = job.workspace.receipt(task.name)
+    # Another release may have cut the same files elsewhere, and given its splits the same numbers.
+    if receipt is None or receipt.get("split") != digest(task.split.to_json()):
+        return None
+    chunks = [Chunk(*row) for row in receipt["chunks"]]
+    if not all(_is_present(job.folder, chunk) for chunk in chunks):
+        return None
+    return SplitResult(task.source.name, chunks, Counter(receipt["counts"]))
 
 
 def _is_present(folder: str, chunk: Chunk) -> bool:
@@ -176,7 +192,7 @@ def write_ledger(job: CacheJob, results: Iterable[SplitResult]) -> Ledger:
     if (twin := finished_ledger(job)) is not None:
         return twin
     made = {result.source: result for result in merge_results(results)}
-    old = {source.name: source for source in read_ledger(job.folder).sources} if job.kept else {}
+    old = _kept_sources(job)
     sources = [
         _mended(job.folder, old[name], made.get(name))
         if name in job.kept
@@ -196,6 +212,17 @@ def write_ledger(job: CacheJob, results: Iterable[SplitResult]) -> Ledger:
     return ledger
 
 
+def _kept_sources(job: CacheJob) -> dict[str, CachedSource]:
+    ledger = kept_ledger(job.folder) if job.kept else None
+    sources = {source.name: source for source in ledger.sources} if ledger else {}
+    if not sources.keys() >= set(job.kept):
+        raise DamagedError(
+            f"{storage.join(job.folder, LEDGER)} changed or vanished during the run. Run the same "
+            "command again to rebuild it."
+        )
+    return sources
+
+
 def finished_ledger(job: CacheJob) -> Ledger | None:
     """The ledger, if it is written and the job has cleaned up. Late attempts at tasks look here."""
     if job.workspace.is_claimed() or not storage.stat(storage.join(job.folder, LEDGER)):
@@ -206,7 +233,7 @@ def finished_ledger(job: CacheJob) -> Ledger | None:
 
 
 def _mended(folder: str, old: CachedSource, made: SplitResult | None) -> CachedSource:
-    """A kept source, with any chunks that were made again. Their bytes vary with pyarrow's release."""
+    """A kept source, with any chunks made again, whose bytes may vary with pyarrow's release."""
     chunks = {chunk.path: chunk for chunk in [*old.chunks, *(made.chunks if made else [])]}
     mended = sorted(chunks.values())
     if [chunk[:3] for chunk in mended] != [chunk[:3] for chunk in old.chunks]:

@@ -23,9 +23,9 @@ def of_files(source: Source, files: Sequence[FileInfo], whole: bool) -> Fingerpr
     listing = hashlib.sha256()
     for file in files:
         listing.update(f"{file.path}\0{file.size}\0{file.stamp}\0".encode(errors="surrogatepass"))
-    size = sum(file.size for file in files)
+    size, short = sum(file.size for file in files), listing.hexdigest()[:16]
     return {
-        "input_file": f"{len(files):,} file(s) of {size:,} bytes (listing {listing.hexdigest()[:16]})",
+        "input_file": f"{len(files):,} file(s) of {size:,} bytes (listing {short})",
         **{name: getattr(source, name) for name in _READING_FLAGS},
         "encoded_as": "whole documents" if whole else "sentences",
     }

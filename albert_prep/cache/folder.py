@@ -1,6 +1,7 @@
 """Getting a cache folder ready for a job: what is reused, what is refused and what is removed."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from albert_prep import storage
@@ -13,10 +14,15 @@ from albert_prep.cache.ledger import (
     source_of_chunk,
     source_order,
 )
-from albert_prep.errors import DamagedError
+from albert_prep.errors import AlbertPrepError, DamagedError
 from albert_prep.sealed import WORK
 from albert_prep.tokenizer.spec import TokenizerSpec
 from albert_prep.workspace import Fingerprint, FolderLock, Workspace, stale
+
+
+def work_root(folder: str) -> str:
+    """A cache's work folder. It is apart from that of a dataset in the same folder."""
+    return storage.join(folder, WORK, "tokens")
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Wanted:
     @property
     def workspace(self) -> Workspace:
         """Where its work in progress goes."""
-        return Workspace.of(storage.join(self.folder, WORK), self.fingerprint)
+        return Workspace.of(work_root(self.folder), self.fingerprint)
 
 
 @dataclass(frozen=True)
@@ -58,14 +64,32 @@ def open_folder(wanted: Wanted, lock: FolderLock, overwrite: bool) -> Found:
         _claim(wanted, found, overwrite)
     if wanted.spec:
         wanted.spec.keep_in(wanted.folder, wanted.workspace.scratch)
-    if found.is_finished and not wanted.workspace.rivals():
-        wanted.workspace.clear()  # a run was killed while it cleaned up
+    if found.is_finished:
+        _tidy(wanted, found)
     return found
+
+
+def _tidy(wanted: Wanted, found: Found) -> None:
+    """Removes the work of a run that was killed as it cleaned up, or failed to add a source."""
+    rivals = wanted.workspace.rivals()
+    if all(rival.has_failed() for rival, _ in rivals):
+        with suppress(AlbertPrepError):  # a cache that we may only read
+            if rivals:
+                _remove_chunks(wanted.folder, found.whole)
+            wanted.workspace.clear()
+
+
+def kept_ledger(folder: str) -> Ledger | None:
+    """The ledger or, while a job replaces some of the sources, the list of those that stay."""
+    for place in (folder, work_root(folder)):
+        if storage.stat(storage.join(place, LEDGER)):
+            return read_ledger(place)
+    return None
 
 
 def _old_ledger(folder: str, overwrite: bool) -> Ledger | None:
     try:
-        return read_ledger(folder) if storage.stat(storage.join(folder, LEDGER)) else None
+        return kept_ledger(folder)
     except DamagedError:
         if overwrite:
             return None
@@ -94,7 +118,8 @@ def look(wanted: Wanted, overwrite: bool) -> Found:
     for source in usable:
         is_whole = all(sizes.get(chunk.path) == chunk.bytes for chunk in source.chunks)
         (whole if is_whole else broken).append(source)
-    return Found(whole, broken, len(whole) == len(wanted.sources) == len(ledger.sources))
+    is_all = len(whole) == len(wanted.sources) == len(ledger.sources)
+    return Found(whole, broken, is_all and bool(storage.stat(storage.join(wanted.folder, LEDGER))))
 
 
 def chunk_sizes(folder: str) -> dict[str, int]:
@@ -104,25 +129,43 @@ def chunk_sizes(folder: str) -> dict[str, int]:
     return {name: size for name, size in sizes.items() if source_of_chunk(name)}
 
 
-def _claim(wanted: Wanted, found: Found, overwrite: bool) -> None:
-    workspace, folder = wanted.workspace, wanted.folder
-    for rival, theirs in workspace.rivals():
-        if rival.is_worth_keeping() and not overwrite:
-            what = f"The unfinished token cache in {folder}"
+def check_unclaimed(wanted: Wanted, overwrite: bool) -> None:
+    """Refuses a folder in which another job has work to resume, unless that may go."""
+    for rival, theirs in [] if overwrite else wanted.workspace.rivals():
+        if rival.is_worth_keeping():
+            what = f"The unfinished token cache in {wanted.folder}"
             raise stale(what, theirs, wanted.fingerprint, "--cache_dir")
+
+
+def _claim(wanted: Wanted, found: Found, overwrite: bool) -> None:
+    workspace, kept = wanted.workspace, found.whole + found.broken
+    check_unclaimed(wanted, overwrite)
+    for rival, _ in workspace.rivals():
         rival.withdraw()
     workspace.claim(wanted.fingerprint)
-    kept = found.whole + found.broken
-    # The ledger must never list a chunk that is about to go, nor a kill lose the kept sources.
-    if kept:
-        ledger = Ledger(read_ledger(folder).kind, sorted(kept, key=lambda s: source_order(s.name)))
-        storage.write_bytes(storage.join(folder, LEDGER), ledger.to_bytes(), workspace.scratch)
-    else:
-        storage.remove(storage.join(folder, LEDGER))
+    _unlist_others(wanted, kept)
     if workspace.count_receipts() == 0:  # else they went before this job's first task
-        _remove_chunks(folder, keep={chunk.path for source in kept for chunk in source.chunks})
+        _remove_chunks(wanted.folder, kept)
 
 
-def _remove_chunks(folder: str, keep: set[str]) -> None:
-    for name in chunk_sizes(folder).keys() - keep:
+def _unlist_others(wanted: Wanted, kept: list[CachedSource]) -> None:
+    """The ledger must never list a chunk that is about to go, nor a kill lose the kept sources.
+
+    Their list waits in the work folder, since a reader would take it for a finished cache.
+    """
+    aside = storage.join(wanted.workspace.root, LEDGER)
+    old = kept_ledger(wanted.folder) if kept else None
+    if old is None:
+        storage.remove(aside)
+    elif len(kept) < len(old.sources):
+        rest = Ledger(old.kind, sorted(kept, key=lambda source: source_order(source.name)))
+        storage.write_bytes(aside, rest.to_bytes(), wanted.workspace.scratch)
+    else:
+        return
+    storage.remove(storage.join(wanted.folder, LEDGER))
+
+
+def _remove_chunks(folder: str, kept: list[CachedSource]) -> None:
+    keep = {chunk.path for source in kept for chunk in source.chunks}
+    for name in sorted(chunk_sizes(folder).keys() - keep):
         storage.remove(storage.join(folder, name))

@@ -1,5 +1,6 @@
 """The entry point: picks a command, and turns its errors into words and an exit status."""
 
+import errno
 import gc
 import os
 import signal
@@ -32,6 +33,16 @@ def execute(arguments: Sequence[str]) -> int:
         return WRONG_USAGE if isinstance(error, UsageError) else FAILED
     except MemoryError:
         tell("Error: Out of memory. Lower --direct_num_workers, and run the command again.")
+        return FAILED
+    except BrokenPipeError:
+        raise
+    except OSError as error:  # from a library's own files, such as Numba's cache on a full disk
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        where = error.filename or "a temporary file or the kernels' cache"
+        tell(
+            f"Error: Cannot write {where}: {error.strerror}. Make room, and run the command again."
+        )
         return FAILED
     except KeyboardInterrupt as interrupt:
         tell(str(interrupt) or _interrupted(arguments))
@@ -74,12 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGINT, lambda *_: _stop(arguments))
-    try:
-        status = execute(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:  # piped into `head`
-        os._exit(128 + signal.SIGPIPE)
+    status = _execute_until_interrupted(arguments)
     if status != DONE:  # threads of a stopped job may still be running
         sys.stderr.flush()
         os._exit(status)
@@ -87,12 +93,32 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     sys.exit(DONE)
 
 
-def _stop(arguments: Sequence[str]) -> NoReturn:
-    def leave() -> None:
-        tell(_interrupted(arguments))
+def _execute_until_interrupted(arguments: Sequence[str]) -> int:
+    heard = threading.Event()
+
+    def leave() -> NoReturn:
+        os.write(2, f"{_interrupted(arguments)}\n".encode())  # a print may have been cut into
         os._exit(INTERRUPTED)
 
-    timer = threading.Timer(_SECONDS_TO_STOP, leave)
-    timer.daemon = True
-    timer.start()
-    raise KeyboardInterrupt
+    def stop(*_: object) -> NoReturn:
+        if heard.is_set():
+            leave()
+        heard.set()
+        sys.unraisablehook = lambda _: leave()  # it struck where Python can only print it
+        timer = threading.Timer(_SECONDS_TO_STOP, leave)
+        timer.daemon = True
+        timer.start()
+        raise KeyboardInterrupt
+
+    try:
+        signal.signal(signal.SIGINT, stop)
+        status = execute(arguments)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # there is nothing left to stop
+        sys.stdout.flush()
+    except BrokenPipeError:  # piped into `head`
+        os._exit(128 + signal.SIGPIPE)
+    except BaseException:
+        if heard.is_set():  # an extension that is being imported turns it into another error
+            leave()
+        raise
+    return INTERRUPTED if heard.is_set() and status != DONE else status

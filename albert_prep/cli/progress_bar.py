@@ -19,13 +19,19 @@ _SECONDS_BETWEEN_LINES = 10.0
 _LONG_JOB_SECONDS = 60.0
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {rate_fmt}, {remaining} left"
 
+# Its own lock is one for processes, which a run that is stopped would be warned about leaking.
+tqdm.set_lock(threading.RLock())
+
 
 class Display(Observer):
-    """Shows one stage at a time. Rates are in bytes of input, counted once for each pass."""
+    """Shows one stage at a time. Rates are in bytes of input, counted once for each pass.
+
+    What a stage's first report finds done is the work of earlier runs, and counts in no rate.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._stage, self._size = "", 0.0
+        self._stage, self._size, self._head_start = "", 0.0, 0.0
         self._bar: tqdm | None = None
         self._started = self._last_line = self._last_event = 0.0
 
@@ -43,14 +49,14 @@ class Display(Observer):
 
     def progress(self, stage: str, done: float, text_bytes: float) -> None:
         with self._lock:
-            now = time.monotonic()
+            now, done = time.monotonic(), min(done, 1.0)
             if stage != self._stage:
-                self._begin(stage, text_bytes, self._last_event or now)
-            done, self._last_event = min(done, 1.0), now
+                self._begin(stage, text_bytes, done, now)
+            self._last_event = now
             if self._bar is not None:
                 self._bar.update(int(done * text_bytes) - self._bar.n)
-            elif now - self._last_line > _SECONDS_BETWEEN_LINES and 0 < done < 1:
-                left = time_in_words((now - self._started) * (1 - done) / done)
+            elif now - self._last_line > _SECONDS_BETWEEN_LINES and self._head_start < done < 1:
+                left = time_in_words((now - self._started) * (1 - done) / (done - self._head_start))
                 tell(f"{stage}: {done:.0%}, {self._rate(done)}, {left} left")
                 self._last_line = now
 
@@ -66,14 +72,15 @@ class Display(Observer):
                 tell(f"{self._stage}: 100%{rate}, in {time_in_words(seconds)}")
             self._stage, self._bar = "", None
 
-    def _begin(self, stage: str, size: float, started: float) -> None:
+    def _begin(self, stage: str, size: float, done: float, started: float) -> None:
         self.close(is_done=True)
-        self._stage, self._size, self._started = stage, size, started
+        self._stage, self._size, self._head_start, self._started = stage, size, done, started
         self._last_line = started - _SECONDS_BETWEEN_LINES + 1  # the first comes after a second
         if sys.stderr.isatty():
             self._bar = tqdm(
                 desc=stage,
                 total=int(size),
+                initial=int(done * size),
                 unit="B",
                 unit_scale=True,
                 bar_format=_BAR,
@@ -81,7 +88,8 @@ class Display(Observer):
             )
 
     def _rate(self, done: float) -> str:
-        return f"{size_in_words(done * self._size / max(self._last_event - self._started, 1e-3))}/s"
+        seconds = max(self._last_event - self._started, 1e-3)
+        return f"{size_in_words((done - self._head_start) * self._size / seconds)}/s"
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -2,7 +2,12 @@
 
 from collections.abc import Callable
 
-TOKENIZED, WRITTEN, FAILED = "tokenized", "written", "failed"
+# What each event comes with is in brackets.
+STARTED = "started"  # a task begins (its name)
+ENDED = "ended"  # a task ends, well or not (its name)
+TOKENIZED = "tokenized"  # (bytes of input)
+WRITTEN = "written"  # (a fraction of all records)
+FAILED = "failed"  # (the error, in an envelope)
 
 Listener = Callable[[str, float | str], None]
 
@@ -16,6 +21,6 @@ def connect(listener: Listener | None) -> None:
 
 
 def report(event: str, value: float | str) -> None:
-    """TOKENIZED comes with bytes of input, WRITTEN with a fraction, and FAILED with the error."""
+    """Tells the driver, if there is one to tell."""
     if _listener:
         _listener(event, value)

@@ -13,8 +13,9 @@ from apache_beam.metrics import Metrics
 
 from albert_prep.errors import AlbertPrepError
 from albert_prep.pipeline import channel, steps
-from albert_prep.pipeline.failures import envelope
+from albert_prep.pipeline.failures import envelope, of_machine
 from albert_prep.pipeline.job import Job
+from albert_prep.pipeline.progress import TOKENIZING, WRITING
 
 
 def build(pipeline: Any, job: Job) -> None:
@@ -41,13 +42,17 @@ def _slots(pipeline: Any, stage: str, count: int) -> Any:
 
 
 @contextmanager
-def _task() -> Iterator[None]:
+def _task(name: str) -> Iterator[None]:
     """Tells a local driver of a failure at once, and packs it so that it survives any runner."""
     try:
+        channel.report(channel.STARTED, name)
         yield
-    except AlbertPrepError as error:
-        channel.report(channel.FAILED, envelope(error))
-        raise RuntimeError(envelope(error)) from None
+    except (AlbertPrepError, MemoryError, OSError) as error:
+        packed = envelope(error if isinstance(error, AlbertPrepError) else of_machine(error))
+        channel.report(channel.FAILED, packed)
+        raise RuntimeError(packed) from None
+    finally:
+        channel.report(channel.ENDED, name)
 
 
 def _count(name: str, amount: int) -> None:
@@ -55,7 +60,7 @@ def _count(name: str, amount: int) -> None:
 
 
 def _tokenize(slot: int, job: Job) -> list[Any]:
-    with _task():
+    with _task(TOKENIZING):
         results = steps.tokenize(slot, job) if job.pages else []
     for result in results:
         for name, amount in result.counts.items():
@@ -65,12 +70,12 @@ def _tokenize(slot: int, job: Job) -> list[Any]:
 
 
 def _finish_cache(results: list[Any], job: Job) -> str:
-    with _task():
+    with _task("ledger"):
         return steps.finish_cache(results, job)
 
 
 def _write(slot: int, version: str, job: Job) -> list[Any]:
-    with _task():
+    with _task(WRITING):
         results = list(steps.write_shards(slot, version, job))
     for result in results:
         _count(f"{result.split}_shards", len(result.shards))
@@ -79,5 +84,5 @@ def _write(slot: int, version: str, job: Job) -> list[Any]:
 
 
 def _finish_dataset(results: list[Any], version: str, job: Job) -> None:
-    with _task():
+    with _task("manifest"):
         steps.finish_dataset(results, version, job)

@@ -5,91 +5,84 @@ for ever when a worker is killed; and listens on every interface. This module is
 relies on the insides of Beam's local runner.
 """
 
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from contextlib import suppress
 from types import SimpleNamespace
-from typing import IO, Any
-from unittest import mock
+from typing import Any
 
 import grpc
 from apache_beam.portability import python_urns
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from google.protobuf import json_format, text_format
 
-from albert_prep.errors import AlbertPrepError
-from albert_prep.pipeline import channel
-from albert_prep.pipeline.failures import envelope
+from albert_prep.pipeline import channel, compiling
+from albert_prep.pipeline.failures import PassingError, envelope, of_machine
 
 # Each process has one core's work, so libraries' own pools would only get in each other's way.
 _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
+# `workers` is set on the threads that drive our graphs. Any other pipeline gets Beam as it is.
+_here = threading.local()
 
-def _loopback_server(*arguments: Any, **options: Any) -> Any:
+
+@functools.cache
+def _patch_beam() -> None:
+    """For good, since a driving thread can outlast its run, and must never meet Beam's own ways."""
+    registry = worker_handlers.WorkerHandler._registered_environments
+    usual, payload = registry[python_urns.SUBPROCESS_SDK]
+
+    def handler(*arguments: Any) -> Any:
+        return (_here.workers.handler if hasattr(_here, "workers") else usual)(*arguments)
+
+    registry[python_urns.SUBPROCESS_SDK] = (handler, payload)
+    worker_handlers.grpc = SimpleNamespace(server=_server)
+
+
+def _server(*arguments: Any, **options: Any) -> Any:
     server = grpc.server(*arguments, **options)
-    listen = server.add_insecure_port
-    server.add_insecure_port = lambda _address: listen("127.0.0.1:0")
+    if hasattr(_here, "workers"):
+        listen = server.add_insecure_port
+        server.add_insecure_port = lambda _address: listen("127.0.0.1:0")
     return server
 
 
-class _Workers:
+class Workers:
     """The processes of one run."""
 
     def __init__(self, listener: channel.Listener) -> None:
-        self._listener = listener
+        self._listener, self._lock = listener, threading.Lock()
         self._running: list[subprocess.Popen[bytes]] = []
-        self._is_ending = False
+        self._expects_exits = self._has_ended = False
+
+    def serve_this_thread(self) -> None:
+        """A graph run from this thread listens on loopback only, and its processes are ours."""
+        _patch_beam()
+        _here.workers = self
 
     def handler(self, _command: bytes, state: Any, provision: Any, server: Any) -> Any:
+        """Beam's handle on one worker."""
         handler = worker_handlers.GrpcWorkerHandler(state, provision, server)
-        handler.start_worker = lambda: self._start(handler)
-        handler.stop_worker = lambda: None
-        close = handler.close
-        handler.close = lambda: (self.expect_exits(), close())
+        close_connections = handler.close
+
+        def close() -> None:
+            self._expects_exits = True
+            close_connections()
+
+        handler.start_worker, handler.stop_worker = lambda: self._start(handler), lambda: None
+        handler.close = close
         return handler
 
-    def expect_exits(self) -> None:
-        self._is_ending = True
-
-    def _start(self, handler: Any) -> None:
-        control = text_format.MessageToString(handler.control_api_service_descriptor())
-        options = handler.provision_info.provision_info.pipeline_options
-        environment = os.environ | _ONE_THREAD
-        environment |= {
-            "CONTROL_API_SERVICE_DESCRIPTOR": control,
-            "PIPELINE_OPTIONS": json_format.MessageToJson(options),
-            "WORKER_ID": handler.worker_id,
-        }
-        log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by the thread that follows the worker)
-        process = subprocess.Popen(
-            [sys.executable, "-m", "albert_prep.pipeline.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env=environment,
-        )
-        self._running.append(process)
-        threading.Thread(target=self._follow, args=(process, log), daemon=True).start()
-
-    def _follow(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
-        assert process.stdout is not None
-        with process.stdout, log:
-            for line in process.stdout:
-                if line.endswith(b"\n"):
-                    self._listener(*json.loads(line))
-            process.wait()
-            if not self._is_ending:
-                log.seek(0)
-                self._listener(channel.FAILED, envelope(_death(process, log.read())))
-
     def end(self) -> None:
-        self.expect_exits()
+        """Kills the processes, and starts no more."""
+        with self._lock:
+            self._expects_exits = self._has_ended = True
         for process in self._running:
             process.kill()
         for process in self._running:
@@ -97,30 +90,75 @@ class _Workers:
             assert process.stdin is not None
             process.stdin.close()
 
+    def _start(self, handler: Any) -> None:
+        with self._lock:
+            if self._has_ended:
+                return
+            try:
+                self._running.append(process := _spawn(_environment(handler)))
+            except OSError as error:
+                raise RuntimeError(envelope(of_machine(error))) from None
+        threading.Thread(target=self._follow, args=(process,), daemon=True).start()
 
-def _death(process: subprocess.Popen[bytes], log: bytes) -> AlbertPrepError:
+    def _follow(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdout is not None and process.stderr is not None
+        last_words: deque[bytes] = deque(maxlen=1)
+        log = threading.Thread(target=last_words.extend, args=(process.stderr,), daemon=True)
+        log.start()
+        with process.stdout, process.stderr:
+            for line in process.stdout:
+                self._hear(process, line)
+            process.wait()
+            log.join()
+        if not self._expects_exits:
+            self._listener(channel.FAILED, envelope(_death(process, b"".join(last_words))))
+
+    def _hear(self, process: subprocess.Popen[bytes], line: bytes) -> None:
+        try:
+            event, value = json.loads(line)
+        except (ValueError, TypeError):  # cut short by a kill, or printed by a start-up hook
+            return
+        if event != compiling.WANTED:
+            self._listener(event, value)
+            return
+        compiling.serve(value)
+        with suppress(OSError, ValueError):  # the worker has gone meanwhile
+            assert process.stdin is not None
+            os.write(process.stdin.fileno(), b".")
+
+
+def _environment(handler: Any) -> dict[str, str]:
+    control = text_format.MessageToString(handler.control_api_service_descriptor())
+    options = handler.provision_info.provision_info.pipeline_options
+    return {
+        **os.environ,
+        **_ONE_THREAD,
+        "CONTROL_API_SERVICE_DESCRIPTOR": control,
+        "PIPELINE_OPTIONS": json_format.MessageToJson(options),
+        "WORKER_ID": handler.worker_id,
+        # With -P, a worker imports what the driver does, whatever lies in the working folder.
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+    }
+
+
+def _spawn(environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    # The driver hears Ctrl-C and ends the workers. They inherit the mask, so are deaf from birth.
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        command, pipe = [sys.executable, "-P", "-m", "albert_prep.pipeline.worker"], subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
+def _death(process: subprocess.Popen[bytes], last_words: bytes) -> PassingError:
     if process.returncode < 0:
-        how = f"was killed by {signal.Signals(-process.returncode).name}"
+        names = {-number.value: number.name for number in signal.Signals}
+        how = f"was killed by {names.get(process.returncode, 'a signal')}"
     else:
-        last = log.decode(errors="replace").strip().rpartition("\n")[2]
-        how = f"exited with status {process.returncode} ({last})"
-    return AlbertPrepError(
+        said = last_words.decode(errors="replace").strip()
+        how = f"exited with status {process.returncode}" + f" ({said})" * bool(said)
+    return PassingError(
         f"The worker process {process.pid} {how}. If memory ran out, lower --direct_num_workers. "
         "Run the same command to resume."
     )
-
-
-@contextmanager
-def our_workers(listener: channel.Listener) -> Iterator[None]:
-    """While the block runs, Beam listens on loopback only, and its worker processes are ours."""
-    workers = _Workers(listener)
-    registry = worker_handlers.WorkerHandler._registered_environments
-    with (
-        mock.patch.dict(registry, {python_urns.SUBPROCESS_SDK: (workers.handler, bytes)}),
-        mock.patch.object(worker_handlers, "grpc", SimpleNamespace(server=_loopback_server)),
-        mock.patch.dict(os.environ, no_grpc_proxy="localhost,127.0.0.1"),
-    ):
-        try:
-            yield
-        finally:
-            workers.end()

@@ -40,7 +40,7 @@ def _needs_parsing(task: SplitTask) -> bool:
 
 
 def remote_writing_slots(input_bytes: int, recipe: Recipe, shards: int | None) -> int:
-    """The graph is fixed before the ledger says how many shards there are. Spare slots do nothing."""
+    """The graph is fixed before the ledger says how many shards there are. Spare slots idle."""
     if shards is None:
         loads = math.ceil(recipe.dupe_factor / 8)  # one load serves several passes
         shards = max(4, math.ceil(input_bytes * loads / _BYTES_PER_WRITING_SLOT))

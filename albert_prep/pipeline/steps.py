@@ -45,9 +45,17 @@ def tokenize(slot: int, job: Job) -> list[SplitResult]:
     tokenizer, tasks = _tokenizer(job), job.read_page(slot)
     threads = job.threads(len(job.pages))
     progress = functools.partial(channel.report, channel.TOKENIZED)
-    return building.merge_results(
-        building.tokenize_split(job.cache, task, tokenizer, threads, progress) for task in tasks
-    )
+    results, waiting = [], []
+    for task in tasks:  # what is done is reported first, so that the rate is that of real work
+        if (earlier := building.earlier_result(job.cache, task)) is None:
+            waiting.append(task)
+        else:
+            results.append(earlier)
+            progress(task.split.size)
+    results += [
+        building.tokenize_split(job.cache, t, tokenizer, threads, progress) for t in waiting
+    ]
+    return building.merge_results(results)
 
 
 def finish_cache(results: Iterable[SplitResult], job: Job) -> str:
@@ -64,6 +72,8 @@ def finish_cache(results: Iterable[SplitResult], job: Job) -> str:
 def write_shards(slot: int, version: str, job: Job) -> Iterator[Written]:
     """Writes one slot's share of each split."""
     assert job.dataset is not None
+    if job.dataset.output.output_dir and dataset_folder.is_cleaned_up(job.dataset):
+        return  # a late twin
     with _lock:
         reader = _reader(job.cache.folder, version)
     for split in job.dataset.splits:

@@ -16,6 +16,7 @@ from albert_prep.records.manifest import (
     read_manifest,
 )
 from albert_prep.records.writing import Written
+from albert_prep.sealed import read_sealed
 from albert_prep.workspace import stale
 
 
@@ -41,6 +42,17 @@ def finished_manifest(job: DatasetJob) -> Manifest | None:
     if job.output.overwrite:
         return None
     raise stale(f"The dataset in {folder}", manifest.fingerprint, job.fingerprint, "--output_dir")
+
+
+def finished_files(job: DatasetJob) -> Manifest | None:
+    """The manifest of an --output_file job that wrote every file, and was killed cleaning up."""
+    folder = manifest_folder(job)
+    if job.output.output_dir or not job.workspace.is_claimed():
+        return None
+    if read_sealed(storage.join(folder, MANIFEST)) is None:
+        return None
+    manifest = read_manifest(folder)
+    return None if _misplaced(job, manifest) else manifest
 
 
 def lost_shards(folder: str, manifest: Manifest) -> frozenset[str]:
@@ -70,13 +82,17 @@ def check_unclaimed(job: DatasetJob) -> None:
 
 def claim_output(job: DatasetJob) -> None:
     """Takes the output for this job, and removes what another left there."""
-    folder, workspace = job.output.output_dir, job.workspace
+    workspace = job.workspace
     for rival, _ in workspace.rivals():
+        _empty_folder(job)  # first: without their claim, its shards would pass for a stranger's
         rival.withdraw()
     workspace.claim(job.fingerprint)
-    for scratch in set(map(job.scratch, job.output.output_file)):
-        storage.check_writable(scratch)
-    if folder and job.only is None and workspace.count_receipts() == 0:
+    if workspace.count_receipts() == 0:
+        _empty_folder(job)
+
+
+def _empty_folder(job: DatasetJob) -> None:
+    if (folder := job.output.output_dir) and job.only is None:
         storage.remove(storage.join(folder, MANIFEST))  # first, so that it never lists a lost shard
         for name in shard_sizes(folder):
             storage.remove(storage.join(folder, name))
@@ -108,7 +124,10 @@ def finish_dataset(job: DatasetJob, ledger: Ledger, results: Iterable[Written]) 
         written[result.split].add(result)
     folder = manifest_folder(job)
     manifest = _manifest(job, ledger, written) if job.only is None else _mended(folder, written)
-    _check_in_place(job, manifest)
+    if lost := _misplaced(job, manifest):
+        raise DamagedError(
+            f"{lost[0]} changed or vanished during the run. Run the same command to rebuild it."
+        )
     job.workspace.check_claim()
     storage.write_bytes(storage.join(folder, MANIFEST), manifest.to_bytes(), job.workspace.scratch)
 
@@ -124,8 +143,11 @@ def is_cleaned_up(job: DatasetJob) -> bool:
 
 def clean_up(job: DatasetJob) -> None:
     """Removes the work in progress."""
-    for path in job.output.output_file[::-1] or (None,):  # the first holds the claim, so goes last
-        storage.remove_tree(work_folder(job.output, path))
+    home = job.workspace.root
+    others = {work_folder(job.output, path) for path in job.output.output_file} - {home}
+    # The claim and the manifest go last, so that after a kill here the job is still seen as done.
+    for folder in (*sorted(others), storage.join(home, "cache"), job.workspace.path("done"), home):
+        storage.remove_tree(folder)
 
 
 def _manifest(job: DatasetJob, ledger: Ledger, written: Mapping[str, Written]) -> Manifest:
@@ -163,13 +185,9 @@ def _mended(folder: str, written: Mapping[str, Written]) -> Manifest:
     return replace(manifest, splits=splits)
 
 
-def _check_in_place(job: DatasetJob, manifest: Manifest) -> None:
+def _misplaced(job: DatasetJob, manifest: Manifest) -> list[str]:
+    """The paths at which there is no shard, or one of another size."""
     if folder := job.output.output_dir:
-        lost = [storage.join(folder, name) for name in sorted(lost_shards(folder, manifest))]
-    else:
-        files = zip(job.output.output_file, manifest.splits["train"].shards, strict=True)
-        lost = [p for p, shard in files if not (f := storage.stat(p)) or f.size != shard.bytes]
-    if lost:
-        raise DamagedError(
-            f"{lost[0]} changed or vanished during the run. Run the same command again to rebuild it."
-        )
+        return [storage.join(folder, name) for name in sorted(lost_shards(folder, manifest))]
+    files = zip(job.output.output_file, manifest.splits["train"].shards, strict=True)
+    return [p for p, shard in files if not (f := storage.stat(p)) or f.size != shard.bytes]

@@ -21,10 +21,10 @@ def is_shard_name(name: str) -> bool:
 
 
 def work_folder(output: Output, beside: str | None = None) -> str:
-    """Where work in progress goes. Runs that write other files to one folder each have their own."""
+    """Where work in progress goes. Runs that share a folder for their files each have one."""
     if output.output_dir:
         return storage.join(output.output_dir, WORK)
-    folder = storage.parent(beside or output.output_file[0])
+    folder = storage.parent(beside or min(output.output_file))
     return storage.join(folder, f"{WORK}-{digest(sorted(output.output_file))[:12]}")
 
 

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import stat as modes
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +15,8 @@ from albert_prep.storage.base import FileInfo, MissingFileError, StorageError, W
 _ADVICE = {
     errno.ENOSPC: "Free some room, then run the same command to resume.",
     errno.EDQUOT: "Free some room, then run the same command to resume.",
-    errno.EFBIG: "Raise the limit on file size, or write more shards.",
+    errno.EFBIG: "Raise the limit on file size (ulimit -f), then run the same command to resume.",
+    errno.EROFS: "Choose a place that can be written to.",
     errno.EMFILE: "Raise the limit on open files (ulimit -n).",
 }
 
@@ -110,6 +112,20 @@ def create(path: str, scratch: str) -> Iterator[Writer]:
 def remove(path: str) -> None:
     with explained("remove", path), suppress(FileNotFoundError, NotADirectoryError):
         os.remove(path)
+
+
+def remove_if_empty(folder: str) -> None:
+    with suppress(OSError):
+        os.rmdir(folder)
+
+
+def check_can_make(folder: str) -> None:
+    """Fails if no file could be made in `folder`, and changes nothing, not even if it is killed."""
+    nearest = folder
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest) or "."
+    with explained("write to", folder), tempfile.TemporaryFile(dir=nearest):
+        pass
 
 
 def remove_tree(folder: str) -> None:

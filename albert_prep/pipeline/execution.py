@@ -1,0 +1,98 @@
+"""Handing a job to the runner that the user chose."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from albert_prep.cache.building import CacheJob, SplitTask, kind_of, split_tasks
+from albert_prep.cache.folder import Found
+from albert_prep.cache.ledger import TokenKind
+from albert_prep.config import Settings
+from albert_prep.pipeline import runners, sizing
+from albert_prep.pipeline.job import MOST_SLOTS, Job, deal, write_plan
+from albert_prep.pipeline.observer import Observer
+from albert_prep.pipeline.preparation import Prepared, cache_folder
+from albert_prep.pipeline.progress import Progress
+from albert_prep.records.dataset_job import DatasetJob
+from albert_prep.records.manifest import SpecialIds
+from albert_prep.workspace import Workspace
+
+
+class Executor:
+    """Making one checks the runner's options. Beam is imported no sooner than it is needed."""
+
+    def __init__(
+        self, settings: Settings, runner: str | None, arguments: Sequence[str], observer: Observer
+    ) -> None:
+        self._settings, self._observer = settings, observer
+        self._module = runners.runner_module(runner)
+        self.is_local = self._module == runners.LOCAL
+        self._cores, self._mode = runners.local_choices(arguments)
+        self._options: Any = None
+        if arguments or not self.is_local:
+            runners.load_runner(self._module)  # which declares its options
+            self._options = runners.beam_options(arguments)
+        if not self.is_local:
+            runners.load_runner(self._module).check(settings, self._options)
+
+    def try_dry_run(self) -> bool:
+        """Builds the graph and returns True, if that is all that was asked for."""
+        runner: Any = None if self.is_local else runners.load_runner(self._module)
+        if not (hasattr(runner, "is_dry_run") and runner.is_dry_run(self._options)):
+            return False
+        runner.dry_run(self._options, self._build_placeholder)
+        return True
+
+    def run(self, prepared: Prepared, found: Found, dataset: DatasetJob | None) -> None:
+        """Does what is left to do in folders that have been claimed, and waits for it."""
+        tasks = split_tasks(prepared.cache.folder, prepared.inputs, found)
+        size = sum(file.size for files in prepared.inputs.values() for file in files)
+        size = size or sum(source.counts.get("text_bytes", 0) for source in found.whole)
+        job = self._job(prepared, found, dataset, tasks, size)
+        progress = Progress(job, self._observer, size, tasks)
+        progress.tell_of_resuming()
+        runner = runners.load_runner(self._module)
+        if self.is_local:
+            mode = self._mode or self._best_mode(prepared, tasks, size if dataset else 0)
+            runner.run(job, self._options or runners.beam_options([]), mode, progress)
+        else:
+            with progress.from_receipts():
+                runner.run(job, self._options, self._observer)
+
+    def _best_mode(self, prepared: Prepared, tasks: Sequence[SplitTask], pass_size: int) -> str:
+        is_free = not tasks or prepared.tokenizer.releases_gil
+        written = pass_size * self._settings.recipe.dupe_factor
+        return sizing.local_mode(tasks, written, self._cores, tokenizer_releases_gil=is_free)
+
+    def _job(
+        self,
+        prepared: Prepared,
+        found: Found,
+        dataset: DatasetJob | None,
+        tasks: Sequence[SplitTask],
+        input_bytes: int,
+    ) -> Job:
+        whole = prepared.tokenizer.spec.takes_documents(self._settings.needs_sentences)
+        cache = CacheJob.of(prepared.cache, found, kind_of(prepared.tokenizer), whole)
+        cores = self._cores if self.is_local else None
+        plan, pages = write_plan(cache, deal(tasks, cores or MOST_SLOTS))
+        slots = self._writing_slots(dataset, input_bytes) if dataset else 0
+        sources = tuple(prepared.inputs)
+        return Job(cache, sources, plan, pages, found.is_finished, dataset, slots, cores)
+
+    def _writing_slots(self, dataset: DatasetJob, input_bytes: int) -> int:
+        if self.is_local:
+            return self._cores
+        shards = len(dataset.output.output_file) or dataset.output.num_shards
+        return sizing.remote_writing_slots(input_bytes, dataset.recipe, shards)
+
+    def _build_placeholder(self, pipeline: Any) -> None:
+        """The graph of a job like this one, for which nothing has been read."""
+        from albert_prep.pipeline import graph
+
+        settings, folder = self._settings, cache_folder(self._settings)
+        cache = CacheJob(folder, Workspace(folder, "dry-run"), TokenKind(None, None, None), {})
+        ids = SpecialIds(0, 0, None, None, None, None, None, None, [])
+        dataset = DatasetJob(folder, settings.output, settings.recipe, ids, {}, {})
+        job = Job(cache, settings.sources, "", (), False, dataset, 1, None)
+        graph.build(pipeline, job if settings.has_dataset else replace(job, dataset=None))

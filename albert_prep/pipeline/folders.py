@@ -1,0 +1,108 @@
+"""A run's hold on its output and its cache. The output is always locked first."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from albert_prep import storage
+from albert_prep.cache import folder as cache_folder
+from albert_prep.cache.folder import Found
+from albert_prep.config import Settings
+from albert_prep.errors import AlbertPrepError, DamagedError
+from albert_prep.pipeline.preparation import Prepared, check_output_writable
+from albert_prep.records import dataset_folder
+from albert_prep.records.dataset_job import DatasetJob, work_folder
+from albert_prep.sealed import read_sealed
+from albert_prep.tokenizer.spec import FOLDER
+from albert_prep.tokenizer.training_cache import find_trained, note_trained
+from albert_prep.workspace import FolderLock, folder_lock
+
+
+class Folders:
+    """The locks that it takes are held until `locks` closes."""
+
+    def __init__(self, settings: Settings, locks: ExitStack, note: Callable[[str], None]) -> None:
+        self._settings, self._output = settings, settings.output
+        self._locks, self._note = locks, note
+
+    def lock_output(self) -> None:
+        """Waits until no other run writes the same shards."""
+        if self._output.output_file:
+            check_output_writable(self._settings)  # else the error would name a hidden folder
+        if self._settings.has_dataset:
+            self._lock(self._output.output_dir or work_folder(self._output)).take()
+
+    def check(self, prepared: Prepared, dataset: DatasetJob) -> None:
+        """Makes every refusal that can be made before either folder is changed."""
+        dataset_folder.check_unclaimed(dataset)
+        if cache_folder.look(prepared.cache, self._may_replace(prepared)).broken:
+            _require_inputs(prepared)
+        check_output_writable(self._settings)
+
+    def open_cache(self, prepared: Prepared) -> Found:
+        """Locks the cache, and claims it if there is something to tokenize."""
+        wanted, folder = prepared.cache, self._output.output_dir
+        is_locked = folder and os.path.realpath(folder) == os.path.realpath(wanted.folder)
+        lock = self._lock(None if is_locked else wanted.folder)
+        if not prepared.inputs:  # then nothing may be claimed, whatever has happened meanwhile
+            lock.take(shared=True)
+            if not cache_folder.look(wanted, overwrite=False).is_finished:
+                _require_inputs(prepared)
+        found = cache_folder.open_folder(wanted, lock, self._may_replace(prepared))
+        if not found.is_finished:
+            _note_training(prepared, wanted.folder, wanted.workspace.scratch)
+        return found
+
+    def is_cache_in_pieces(self, prepared: Prepared) -> bool:
+        """Whether the cache needs work. One that was deleted, or given to other text, does not."""
+        if not prepared.inputs:
+            return False
+        if prepared.cache.workspace.is_claimed():
+            return True
+        try:
+            return bool(cache_folder.look(prepared.cache, overwrite=False).broken)
+        except DamagedError:
+            if self._output.overwrite:
+                return True
+            raise
+        except AlbertPrepError:
+            return False
+
+    def keep_tokenizer(self, prepared: Prepared, dataset: DatasetJob) -> None:
+        """Puts the tokenizer in a dataset's folder, unless it is there."""
+        if folder := self._output.output_dir:
+            prepared.tokenizer.spec.keep_in(folder, dataset.workspace.scratch)
+            _note_training(prepared, folder, dataset.workspace.scratch)
+
+    def _lock(self, folder: str | None) -> FolderLock:
+        return self._locks.enter_context(folder_lock(folder, self._note))
+
+    def _may_replace(self, prepared: Prepared) -> bool:
+        """Unasked, only a cache of the job's own may go: a hidden one, or that of a failed run."""
+        if not prepared.inputs:
+            return False
+        if self._output.overwrite or self._output.cache_dir or not prepared.dataset:
+            return self._output.overwrite
+        rivals = prepared.dataset.workspace.rivals()
+        return not self._output.output_dir or any(rival.has_failed() for rival, _ in rivals)
+
+
+def _require_inputs(prepared: Prepared) -> None:
+    if not prepared.inputs:
+        folder = prepared.cache.folder
+        sizes, ledger = cache_folder.chunk_sizes(folder), cache_folder.kept_ledger(folder)
+        lost = [c.path for c in (ledger.chunks if ledger else []) if sizes.get(c.path) != c.bytes]
+        raise AlbertPrepError(
+            f"{storage.join(folder, *lost[:1])} is missing or damaged. Run the command that made "
+            "the cache again: that rebuilds only what is missing."
+        )
+
+
+def _note_training(prepared: Prepared, folder: str, scratch: str) -> None:
+    """Records how the folder's tokenizer was trained, or drops the record of its forerunner."""
+    spec, key = prepared.tokenizer.spec, prepared.training_key
+    path = storage.join(folder, FOLDER, "training.json")
+    if key and find_trained([folder], key) is None:
+        note_trained(folder, key, spec, scratch)
+    elif (note := read_sealed(path)) and note["tokenizer"] != spec.describe():
+        storage.remove(path)
