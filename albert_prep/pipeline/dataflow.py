@@ -21,7 +21,6 @@ from albert_prep.pipeline.failures import Interrupted, explain
 from albert_prep.pipeline.job import Job
 from albert_prep.pipeline.observer import Observer
 from albert_prep.sealed import digest
-from albert_prep.sealed import digest
 
 __all__ = ["check", "dry_run", "is_dry_run", "run"]
 

@@ -17,7 +17,7 @@ RECIPE = ["--max_seq_length=128", "--dupe_factor=1"]
 SHARDS = ["train-00000-of-00002.tfrecord", "train-00001-of-00002.tfrecord"]
 
 
-def write_inputs(folder):
+def write_inputs(folder, documents=7000):
     """9 MB of text, which makes three splits of one file and a fourth of others, and a model."""
     import sentencepiece
 
@@ -26,11 +26,11 @@ def write_inputs(folder):
     words = ["".join(rng.choices(syllables, k=rng.randint(1, 3))) for _ in range(900)]
     lines = [" ".join(rng.choices(words, k=rng.randint(5, 20))) + ".\n" for _ in range(5000)]
 
-    def text(documents):
-        return "\n".join("".join(rng.choices(lines, k=20)) for _ in range(documents)).encode()
+    def text(count):
+        return "\n".join("".join(rng.choices(lines, k=20)) for _ in range(count)).encode()
 
     (folder / "text").mkdir()
-    (folder / "text/a.txt").write_bytes(text(7000))
+    (folder / "text/a.txt").write_bytes(text(documents))
     (folder / "text/b.txt.gz").write_bytes(gzip.compress(text(100)))
     (folder / "text/c.txt").write_bytes(text(100))
     with open(folder / "spiece.model", "wb") as model:

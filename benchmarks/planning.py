@@ -1,0 +1,156 @@
+"""Plans a job over a made-up listing, and shows what grows with the corpus. No text is read.
+
+python benchmarks/planning.py --terabytes=10 --files=1000000
+"""
+
+import argparse
+import pickle
+import random
+import tempfile
+import time
+import tracemalloc
+from dataclasses import replace
+from unittest import mock
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from albert_prep import storage
+from albert_prep.cache import fingerprint
+from albert_prep.cache.building import CacheJob, split_tasks
+from albert_prep.cache.folder import Found
+from albert_prep.cache.ledger import (
+    LEDGER,
+    CachedSource,
+    Chunk,
+    Ledger,
+    TokenKind,
+    chunk_name,
+    read_ledger,
+)
+from albert_prep.cache.reader import BY_TOKEN, CacheReader
+from albert_prep.config import Output, Recipe, Source
+from albert_prep.corpus.listing import list_inputs
+from albert_prep.pipeline import graph, sizing
+from albert_prep.pipeline.job import MOST_SLOTS, Job, deal, write_plan
+from albert_prep.records.dataset_job import DatasetJob
+from albert_prep.records.manifest import Shard, SpecialIds
+from albert_prep.records.writing import Written
+from albert_prep.workspace import Workspace
+
+SOURCE = Source(("gs://bucket/corpus/*/*.txt",))
+KIND = TokenKind({"kind": "sentencepiece", "sha256": "0" * 64}, 30_000, None)
+IDS = SpecialIds(30_000, 0, 1, 2, 3, 4, None, None, [0, 1, 2, 3, 4])
+BYTES_A_TOKEN = 4.3  # English, in ALBERT's vocabulary
+
+
+def listing(size, files):
+    """Files of log-normal sizes, from a few kilobytes to a hundred times the mean."""
+    rng = random.Random(0)
+    weights = [rng.lognormvariate(0, 1.5) for _ in range(files)]
+    scale = size / sum(weights)
+    return [
+        storage.FileInfo(
+            f"gs://bucket/corpus/{number // 1000:04d}/part-{number:07d}.txt",
+            round(weight * scale),
+            rng.randbytes(12).hex(),
+        )
+        for number, weight in enumerate(weights)
+    ]
+
+
+def plan(listed, folder, recipe):
+    """What the submitter does between the bucket's answers and the graph."""
+    with (
+        mock.patch.object(storage, "stat", lambda path: None),
+        mock.patch.object(storage, "list_files", lambda path, **_: [] if "*" in path else listed),
+    ):
+        files = list_inputs(SOURCE)
+    parts = {SOURCE.name: fingerprint.of_files(SOURCE, files, False)}
+    cache = CacheJob(folder, Workspace(folder, "benchmark"), KIND, parts)
+    tasks = split_tasks(folder, {SOURCE: files}, Found([], [], False))
+    path, pages = write_plan(cache, deal(tasks, MOST_SLOTS))
+    dataset = DatasetJob(folder, Output("gs://bucket/out"), recipe, IDS, {}, parts[SOURCE.name])
+    slots = sizing.remote_writing_slots(sum(file.size for file in files), recipe, None)
+    return Job(cache, (SOURCE,), path, pages, False, dataset, slots, None), tasks
+
+
+def graph_bytes(job):
+    pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions([]))
+    graph.build(pipeline, job)
+    return pipeline.to_runner_api().ByteSize()
+
+
+def write_ledger(tasks, folder):
+    """The ledger that these splits would end in."""
+    chunks = []
+    for task in tasks:
+        tokens = round(task.split.size / BYTES_A_TOKEN)
+        numbers = tokens // 1000 + 1, tokens, tokens * 14 // 10, 70_000, 2**31 + task.number
+        chunks.append(Chunk(chunk_name(SOURCE.name, task.number, 0), *numbers))
+    source = CachedSource(SOURCE.name, {}, {"tokens": sum(c.tokens for c in chunks)}, chunks)
+    storage.write_bytes(storage.join(folder, LEDGER), Ledger(KIND, [source]).to_bytes())
+
+
+def writing_figures(job):
+    """What the second stage reads and holds, but for the tokens of one hand."""
+    tracemalloc.start()
+    reader = CacheReader(job.cache.folder, read_ledger(job.cache.folder))
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    layout = job.dataset.layout(reader.ledger, "train")
+    segments = list(layout.segments(0))
+    share = layout.share(0, job.writing_slots)
+    shard = Shard("", 25_000, 100_000_000, 2**31)
+    names = {n: storage.name(job.dataset.shard_path("train", n, layout.shards)) for n in share}
+    result = Written("train", {n: replace(shard, path=name) for n, name in names.items()})
+    return {
+        "tokens": reader.size(BY_TOKEN),
+        "ledger bytes": storage.stat(storage.join(job.cache.folder, LEDGER)).size,
+        "ledger bytes in a worker's memory": held,
+        "hands": layout.hands,
+        "tokens in a hand": sum(segment.stop - segment.start for segment in segments),
+        "blocks in a hand": len(segments),
+        "shards": layout.shards,
+        "writing slots": job.writing_slots,
+        "shards of a slot": len(share),
+        "hands that a slot loads": len({layout.first_hand(number) for number in share}),
+        "bytes of receipts for the manifest's step": len(pickle.dumps(result)) * job.writing_slots,
+    }
+
+
+def measure(size, files, recipe):
+    """Figures by name."""
+    listed = listing(size, files)
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.process_time()
+        job, tasks = plan(listed, folder, recipe)
+        figures = {"planning CPU seconds": round(time.process_time() - started, 1)}
+        largest = max(range(len(job.pages)), key=lambda slot: job.pages[slot].length)
+        figures |= {
+            "splits": len(tasks),
+            "bytes in splits": sum(task.split.size for task in tasks),
+            "tokenizing slots": len(job.pages),
+            "graph bytes (Dataflow allows 10,000,000)": graph_bytes(job),
+            "plan bytes": storage.stat(job.plan).size,
+            "most plan bytes that a slot reads": job.pages[largest].length,
+            "splits of that slot": len(job.read_page(largest)),
+        }
+        write_ledger(tasks, folder)
+        return figures | writing_figures(job)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--terabytes", type=float, default=10)
+    parser.add_argument("--files", type=int, default=1_000_000)
+    parser.add_argument("--dupe_factor", type=int, default=1)
+    flags = parser.parse_args()
+    recipe = Recipe(dupe_factor=flags.dupe_factor)
+    for name, value in measure(flags.terabytes * 1e12, flags.files, recipe).items():
+        print(f"{name:<44}{value:>20,}")
+
+
+if __name__ == "__main__":
+    main()
