@@ -136,7 +136,7 @@ def _mark_spans(
     """`kinds` is 2 where a unit starts, 1 where it goes on, and 0 where nothing may be masked."""
     width = kinds.shape[1]
     pieces, firsts = np.empty(width, np.int64), np.empty(width + 1, np.int64)
-    unvisited = np.empty(width, np.int64)
+    gaps = np.empty(width, np.int64)
     for row in range(len(kinds)):
         units = count = 0
         for column in range(width):
@@ -146,18 +146,27 @@ def _mark_spans(
         firsts[units] = count  # unit u is pieces[firsts[u]:firsts[u + 1]]
         for mark in range(MASKED, last_mark + 1):
             left, purpose = budgets[row], MASKED_SPANS if mark == MASKED else PERMUTED_SPANS
-            for unit in range(units):
-                unvisited[unit] = unit
             for step in range(units):
                 if not left:
                     break
                 draw = subkey(record_keys[row], purpose + step)
-                at = step + np.int64(((draw >> _HALF) * np.uint64(units - step)) >> _HALF)
-                unit, unvisited[at] = unvisited[at], unvisited[step]
+                gaps[step] = ((draw >> _HALF) * np.uint64(units - step)) >> _HALF
+                unit = _visit(gaps, step)
                 end = unit + _span_units(draw, span_steps, units - unit)
                 while firsts[end] - firsts[unit] > left:
                     end -= 1
                 left -= _take(pieces[firsts[unit] : firsts[end]], marks[row], mark)
+
+
+@helper
+def _visit(gaps: Int64s, step: Scalar) -> Scalar:
+    """The unit with `gaps[step]` unvisited ones before it. Keeps that true of earlier steps."""
+    unit = gaps[step] + step
+    for earlier in range(step):
+        is_later = gaps[earlier] > gaps[step]
+        gaps[earlier] -= is_later
+        unit -= is_later
+    return unit
 
 
 @helper

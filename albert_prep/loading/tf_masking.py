@@ -2,7 +2,7 @@
 
 Choosing spans is sequential within a record, so a loop takes one step for all the records of a
 large batch at once. Tokens, pieces (the tokens that may be masked) and units are each numbered
-through the whole batch, which keeps every gather and scatter flat.
+through the whole batch, which keeps every gather flat.
 """
 
 from typing import NamedTuple
@@ -32,9 +32,14 @@ def swap_and_mask(batch: Batch, record_keys: Tensor, rule: MaskRule) -> Batch:
         batch = batch | _swap(batch, record_keys, lengths)
     units = _find_units(batch, rule)
     budgets = tf.gather(rule.budgets(), lengths)
-    marks = tf.zeros(tf.size(units.firsts) - 1, tf.int32)
-    for mark in (MASKED, PERMUTED) if rule.recipe.do_permutation else (MASKED,):
-        marks = _mark_spans(marks, mark, units, budgets, record_keys, rule)
+    size = tf.size(units.firsts)
+    masked = _choose_spans(None, units, budgets, record_keys, rule)
+    marks = MASKED * tf.math.bincount(masked, minlength=size)
+    if rule.recipe.do_permutation:
+        permuted = _choose_spans(
+            tf.cumsum(marks, exclusive=True), units, budgets, record_keys, rule
+        )
+        marks += PERMUTED * tf.math.bincount(permuted, minlength=size)
 
     chosen = _where(marks > 0)
     pieces = _ranges(tf.gather(units.firsts, chosen), tf.gather(units.firsts, chosen + 1))
@@ -70,9 +75,10 @@ def _swap(batch: Batch, record_keys: Tensor, lengths: Tensor) -> Batch:
     source = tf.reshape(_ranges(_flat(starts), _flat(limits)).values, [-1, width])
     b_starts = tf.where(swapped > 0, b_sizes + 1, lengths - b_sizes)
     is_second = tf.range(width) >= b_starts[:, None]
+    both = tf.gather(_flat(2 * ids + batch["token_boundary"]), source)  # gathers are slow
     return {
-        "input_ids": tf.gather(_flat(ids), source),
-        "token_boundary": tf.gather(_flat(batch["token_boundary"]), source),
+        "input_ids": tf.bitwise.right_shift(both, 1),
+        "token_boundary": tf.bitwise.bitwise_and(both, 1),
         "segment_ids": tf.cast(is_second, tf.int32) * batch["input_mask"],
         "next_sentence_labels": tf.bitwise.bitwise_xor(
             batch["next_sentence_labels"], swapped[:, None]
@@ -99,43 +105,73 @@ def _find_units(batch: Batch, rule: MaskRule) -> _Units:
     return _Units(tokens, firsts, offsets[:-1], offsets[1:] - offsets[:-1])
 
 
-def _mark_spans(
-    marks: Tensor, mark: int, units: _Units, budgets: Tensor, record_keys: Tensor, rule: MaskRule
+class _Rows(NamedTuple):
+    """The rows that still have budget left, with a column in the last three for each step so far.
+
+    A table by unit would be simpler, but TensorFlow copies a whole tensor to change any of it.
+    """
+
+    numbers: Tensor
+    left: Tensor
+    gaps: Tensor  # for each visited unit, the unvisited ones before it
+    starts: Tensor  # the spans that were taken, as units; an empty one for a step that took none
+    ends: Tensor
+
+
+def _choose_spans(
+    earlier: Tensor | None, units: _Units, budgets: Tensor, record_keys: Tensor, rule: MaskRule
 ) -> Tensor:
-    """Spends each row's budget on units that have no mark yet."""
-    purpose = keys.MASKED_SPANS if mark == MASKED else keys.PERMUTED_SPANS
-    # A draw that reaches the k-th of these takes the k-th unit of its span.
+    """The units that each row's budget is spent on.
+
+    For a second choice, `earlier` counts the units of the first that come before each unit.
+    """
+    purpose = keys.MASKED_SPANS if earlier is None else keys.PERMUTED_SPANS
+
+    def step(number: Tensor, rows: _Rows, starts: Tensor, ends: Tensor) -> tuple[Tensor, ...]:
+        draws = tf_keys.subkeys(tf.gather(record_keys, rows.numbers), number, purpose)
+        offset, count = (tf.gather(row, rows.numbers) for row in (units.offsets, units.counts))
+        gap = tf_keys.below(tf_keys.top_bits(draws, 32), count - number)
+        is_later = tf.cast(rows.gaps > gap[:, None], tf.int32)
+        start = offset + gap + number - tf.reduce_sum(is_later, axis=1)
+        end = _span_end(start, offset + count, draws, rows.left, units, rule)
+
+        touches = tf.reduce_any((rows.starts < end[:, None]) & (rows.ends > start[:, None]), 1)
+        if earlier is not None:
+            touches |= tf.gather(earlier, end) > tf.gather(earlier, start)
+        is_taken = tf.cast(~touches & (end > start), tf.int32)
+        start, end = start * is_taken, end * is_taken
+        rows = _Rows(
+            rows.numbers,
+            rows.left - tf.gather(units.firsts, end) + tf.gather(units.firsts, start),
+            tf.concat([rows.gaps - is_later, gap[:, None]], axis=1),
+            tf.concat([rows.starts, start[:, None]], axis=1),
+            tf.concat([rows.ends, end[:, None]], axis=1),
+        )
+        going = _where((rows.left > 0) & (count > number + 1))
+        rows = _Rows(*(tf.gather(values, going) for values in rows))
+        return number + 1, rows, tf.concat([starts, start], 0), tf.concat([ends, end], 0)
+
+    numbers = _where((budgets > 0) & (units.counts > 0))
+    no_steps, no_spans = tf.zeros([tf.size(numbers), 0], tf.int32), tf.zeros([0], tf.int32)
+    rows = _Rows(numbers, tf.gather(budgets, numbers), no_steps, no_steps, no_steps)
+    state = (tf.constant(0), rows, no_spans, no_spans)
+    shapes = tf.nest.map_structure(lambda value: tf.TensorShape([None] * value.shape.rank), state)
+    *_, starts, ends = tf.while_loop(
+        lambda number, rows, *_: tf.size(rows.numbers) > 0, step, state, shapes
+    )
+    return _ranges(starts, ends).values
+
+
+def _span_end(
+    start: Tensor, limit: Tensor, draws: Tensor, left: Tensor, units: _Units, rule: MaskRule
+) -> Tensor:
+    """Where spans of the drawn lengths end, once they are shortened to `left` pieces."""
+    # A draw that reaches the k-th of these wants the k-th unit of its span.
     steps = tf.constant([0, *rule.span_steps()], tf.int64)[:, None]
-
-    def visit(step: Tensor, rows: Tensor, left: Tensor, unvisited: Tensor, marks: Tensor) -> Tensor:
-        offset, count = tf.gather(units.offsets, rows), tf.gather(units.counts, rows)
-        draws = tf_keys.subkeys(tf.gather(record_keys, rows), step, purpose)
-        at = offset + step + tf_keys.below(tf_keys.top_bits(draws, 32), count - step)
-        unit, displaced = tf.gather(unvisited, at), tf.gather(unvisited, offset + step)
-        with tf.control_dependencies([unit]):  # once it has been read, it is updated in place
-            unvisited = tf.tensor_scatter_nd_update(unvisited, at[:, None], displaced)
-
-        reach, last = unit + tf.range(steps.shape[0])[:, None], offset + count - 1
-        span = tf.minimum(reach, last)  # [units in the longest span, rows]
-        size = tf.gather(units.firsts, span + 1) - tf.gather(units.firsts, unit)
-        is_drawn = tf.cast(tf_keys.low_half(draws), tf.int64) >= steps
-        inside = tf.cast(is_drawn & (reach <= last) & (size <= left), tf.int32)
-        inside *= tf.cast(tf.equal(tf.reduce_max(inside * tf.gather(marks, span), 0), 0), tf.int32)
-        taken = tf.gather(_flat(span), tf.where(_flat(inside)))
-        marks = tf.tensor_scatter_nd_update(marks, taken, tf.fill([tf.size(taken)], mark))
-
-        left -= tf.reduce_max(inside * size, axis=0)
-        going = _where((left > 0) & (count > step + 1))
-        return step + 1, tf.gather(rows, going), tf.gather(left, going), unvisited, marks
-
-    rows = _where((budgets > 0) & (units.counts > 0))
-    return tf.while_loop(
-        lambda step, rows, *_: tf.size(rows) > 0,
-        visit,
-        (tf.constant(0), rows, tf.gather(budgets, rows), tf.range(tf.size(marks)), marks),
-        shape_invariants=(tf.TensorShape([]), *[tf.TensorShape([None])] * 4),
-        parallel_iterations=1,
-    )[-1]
+    ends = start + tf.range(1, steps.shape[0] + 1)[:, None]
+    sizes = tf.gather(units.firsts, tf.minimum(ends, limit)) - tf.gather(units.firsts, start)
+    is_inside = (tf.cast(tf_keys.low_half(draws), tf.int64) >= steps) & (ends <= limit)
+    return start + tf.reduce_sum(tf.cast(is_inside & (sizes <= left), tf.int32), axis=0)
 
 
 def _predict(

@@ -107,7 +107,8 @@ def _rewrites(tokenizer: SentencePieceTokenizer, ids: SpecialIds) -> Tensor:
     """What each id is written as: itself, a number and a comma, or unknown if it is special."""
     rows = [tokenizer._rewrites.get(i, [i]) for i in range(len(tokenizer.vocabulary))]
     flat = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
-    flat[np.isin(flat, ids.reserved)] = tokenizer.vocabulary.unk or 0
+    roles = (ids.cls, ids.sep, ids.mask, tokenizer.vocabulary.role("pad"))
+    flat[np.isin(flat, [i for i in roles if i is not None])] = tokenizer.vocabulary.unk or 0
     return tf.RaggedTensor.from_row_lengths(flat, np.array([len(row) for row in rows]))
 
 
