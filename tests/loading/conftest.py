@@ -1,5 +1,13 @@
+import functools
+
 import pytest
 import tensorflow as tf
+
+
+@pytest.fixture(scope="session")
+def make_dataset(make_dataset):
+    """Tests here only read datasets, or damage copies, so each is made once."""
+    return functools.cache(make_dataset)
 
 
 @pytest.fixture
