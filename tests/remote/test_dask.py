@@ -108,6 +108,7 @@ def test_unlike_workers_are_refused(inputs, run, tmp_path):
     ("more", "status", "words"),
     [
         ([], 2, "needs either --dask_client_address"),
+        (["--dask_scheduler_file=s", "--dry_run=True"], 2, "--dry_run is for Dataflow"),
         (["--dask_scheduler_file=s", "--dask_npartitions=2"], 2, "Drop --dask_npartitions"),
         (["--dask_scheduler_file=absent.json"], 1, "There is no absent.json"),
         (

@@ -8,3 +8,8 @@ from tests.remote.fixtures import connect, offline, relay, stand_ins  # noqa: F4
 def impatient(monkeypatch):
     monkeypatch.setattr(service, "PAUSES", (0.0,) * len(service.PAUSES))
     monkeypatch.setattr(streams, "PART", 5 << 20)  # the least that S3 takes
+
+
+@pytest.fixture
+def path(relay):  # noqa: F811
+    return relay.new_bucket() + "/d/f"
