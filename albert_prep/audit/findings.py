@@ -32,6 +32,19 @@ class Finding:
         return f"{self.source}: {self.message}" if self.source else self.message
 
 
+@dataclass(frozen=True)
+class Problem:
+    """Damage or a misfit: the data must not be trained on as it is. `code` is stable."""
+
+    code: str
+    path: str | None
+    message: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.message}" if self.path else self.message
+
+
 def findings_of(sources: Mapping[str, Statistics], recipe: Recipe | None) -> list[Finding]:
     """The findings for each source, which are named if there are several."""
     found = []
@@ -53,9 +66,9 @@ def _of_text(s: Statistics) -> Iterator[Finding]:
     if s.marks_lost_share and s.marks_lost_share > _MOST_MARKS_LOST:
         yield Finding(
             "accents_stripped",
-            f"Normalization strips an accent, vowel sign or tone mark from {s.marks_lost_share:.1%} "
-            "of the characters, which can merge different words. Add --keep_accents, with a "
-            "tokenizer that knows them.",
+            f"Normalization strips an accent, vowel sign or tone mark from "
+            f"{s.marks_lost_share:.1%} of the characters, which can merge different words. Add "
+            "--keep_accents, with a tokenizer that knows them.",
         )
     if bad := {key: n for key, n in s.skipped.items() if key not in _HARMLESS}:
         yield Finding(
@@ -96,7 +109,8 @@ def _of_records(s: Statistics, recipe: Recipe) -> Iterator[Finding]:
         yield Finding(
             "truncation",
             f"Truncation drops {s.truncated_share:.0%} of the paired tokens, since lines are long "
-            "for the record. Use --split_sentences or --pairing=lossless, or raise --max_seq_length.",
+            "for the record. Use --split_sentences or --pairing=lossless, or raise "
+            "--max_seq_length.",
         )
     if s.padding_share and s.padding_share > _MOST_PADDING:
         yield Finding(
@@ -110,12 +124,13 @@ def _of_masks(s: Statistics, recipe: Recipe) -> Iterator[Finding]:
     if s.mask_rate is None or not s.uncapped_mask_rate:
         return
     enough = math.ceil(recipe.max_seq_length * recipe.masked_lm_prob)
-    is_capped = recipe.max_predictions_per_seq < enough - 1
+    most = recipe.max_predictions_per_seq
+    is_capped = most < enough - 1
     if s.mask_rate < _LEAST_OF_MASK_RATE * s.uncapped_mask_rate and is_capped:
         yield Finding(
             "mask_rate_capped",
             f"Only {s.mask_rate:.1%} of the tokens are masked, though --masked_lm_prob is "
-            f"{recipe.masked_lm_prob:g}: --max_predictions_per_seq={recipe.max_predictions_per_seq} "
+            f"{recipe.masked_lm_prob:g}: --max_predictions_per_seq={most} "
             f"holds it down. Give --max_predictions_per_seq={enough}, here and to the trainer.",
         )
     elif s.mask_rate < _LEAST_OF_MASK_RATE * s.uncapped_mask_rate and s.records >= _FEWEST_RECORDS:

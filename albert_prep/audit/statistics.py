@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from albert_prep.config import Recipe
 from albert_prep.records.manifest import Manifest
@@ -14,7 +14,7 @@ Tally = Mapping[str, int]
 class Statistics:
     """Of one source, or of all. A share is None where it has no meaning or nothing was counted."""
 
-    documents: int
+    documents: int | None
     tokens: int
     skipped: dict[str, int]  # documents and lines that were left out, by reason
     tokens_per_byte: float | None
@@ -25,7 +25,7 @@ class Statistics:
     uncapped_mask_rate: float | None  # if max_predictions_per_seq held nothing back
     label_1_share: float | None
     padding_share: float | None
-    tokens_truncated: int
+    tokens_truncated: int | None
     truncated_share: float | None
     specials_in_text: int
 
@@ -79,3 +79,13 @@ def of_dataset(manifest: Manifest, split: str = "train") -> Statistics:
     """The statistics of all sources together."""
     read = total(source.counts for source in manifest.sources)
     return Statistics.of(read, total(manifest.split(split).counts.values()), manifest.recipe)
+
+
+def of_records(counts: Tally, recipe: Recipe) -> Statistics:
+    """The statistics of records alone, which do not tell what was read or cut to make them."""
+    read = {"tokens": counts["tokens"], "unknown_tokens": counts.get("unknown_tokens", 0)}
+    found = Statistics.of(read, counts, recipe)
+    unknown = found.unknown_share if "unknown_tokens" in counts else None
+    return replace(
+        found, documents=None, unknown_share=unknown, tokens_truncated=None, truncated_share=None
+    )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from albert_prep.cli import flags
+from albert_prep.cli import audit_flags, flags
 from albert_prep.cli.flags import Flag, Groups
 from albert_prep.cli.parsing import parse, unknown_flag
 from albert_prep.errors import UsageError
@@ -29,6 +29,24 @@ COMMANDS = {
         "Say what `run` would make, and what is wrong, from a sample.",
         "job_commands:plan",
         {**flags.RUN, "The answer": [flags.JSON]},
+    ),
+    "inspect": Command(
+        "Print records as text, with their masks and labels.",
+        "audit_commands:inspect",
+        audit_flags.INSPECT,
+        operand="DATASET",
+    ),
+    "verify": Command(
+        "Check every byte of a dataset or a token cache, and the fit with a trainer.",
+        "audit_commands:verify",
+        audit_flags.VERIFY,
+        operand="DATASET",
+    ),
+    "report": Command(
+        "Write an HTML page of findings, counts, charts and sample records.",
+        "audit_commands:report",
+        audit_flags.REPORT,
+        operand="DATASET",
     ),
     "tokenize": Command(
         "Turn text into a token cache: the first stage alone.",

@@ -1,0 +1,133 @@
+"""What inspect and verify look like in words."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+
+from albert_prep import storage
+from albert_prep.audit.findings import Finding, Problem
+from albert_prep.audit.inspection import Inspection
+from albert_prep.audit.spelling import SpelledRecord, Stretch, split_space
+from albert_prep.audit.trainers import Fit
+from albert_prep.audit.verify import Verdict
+from albert_prep.audit.words import printable, share_in_words, size_in_words
+from albert_prep.cli.console import say, table, tell
+
+_COLOURS = {"masked": "1;34", "replaced": "1;31", "kept": "1;32", "special": "2"}
+_MOST_PROBLEMS = 100
+_NOUNS = {"dataset": "shard", "shards": "shard", "files": "file", "cache": "chunk"}
+_LIMITS = {
+    "shards": "Only these shards were checked. Name the folder to check the whole dataset.",
+    "files": "With no manifest, a missing file or a cut between records cannot be seen.",
+}
+
+
+def warn(problems: Sequence[Problem], findings: Sequence[Finding]) -> None:
+    """Prints what a sample showed, beside a command's result."""
+    for line in _problem_lines(problems):
+        tell(line)
+    for finding in findings:
+        tell(printable(f"Warning: {finding}"))
+
+
+def _problem_lines(problems: Sequence[Problem]) -> list[str]:
+    """Problems with one remedy are listed together, above it."""
+    by_remedy: dict[str, list[str]] = {}
+    for problem in problems[:_MOST_PROBLEMS]:
+        by_remedy.setdefault(problem.remedy, []).append(f"Problem: {problem}")
+    lines = [line for remedy, group in by_remedy.items() for line in [*group, f"  {remedy}"]]
+    if len(problems) > _MOST_PROBLEMS:
+        lines.append(f"And {len(problems) - _MOST_PROBLEMS:,} more problems. --json lists all.")
+    return list(map(printable, lines))
+
+
+def show_inspection(result: Inspection) -> None:
+    """The answer of `inspect`."""
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    in_colour = sys.stdout.isatty() and not is_plain
+    for record in result.records:
+        say(printable(_heading(record)))
+        names = ["A: ", "B: "] if len(record.segments) > 1 else [""]
+        for name, segment in zip(names, record.segments, strict=False):
+            # Not `say`, which would spell out our own colours. Each stretch is made safe first.
+            print(f"  {name}{''.join(_stretch(s, in_colour) for s in segment).lstrip(' ')}")
+        say("")
+    if any(record.predictions for record in result.records):
+        say("⟦shown→true⟧ is a prediction, and ⟦=true⟧ one whose piece was left in place.")
+    elif result.masking == "dynamic":
+        say("These records have no masks yet: readers draw new ones each epoch.")
+    warn(result.problems, result.findings)
+
+
+def _heading(record: SpelledRecord) -> str:
+    place = f"{record.record_in_file} of {storage.name(record.file)}"
+    where = f"Record {place}" if record.record is None else f"Record {record.record} ({place})"
+    heading = f"{where}: {record.tokens:,} tokens, {record.predictions:,} predicted"
+    if record.label is None:
+        return heading
+    return f"{heading}, label {record.label} ({record.label_meaning or 'not valid'})"
+
+
+def _stretch(stretch: Stretch, in_colour: bool) -> str:
+    if stretch.kind == "text":
+        return printable(stretch.text)
+    space, word = split_space(stretch)
+    if stretch.kind != "special":
+        word = f"⟦={word}⟧" if stretch.kind == "kept" else f"⟦{stretch.shown}→{word}⟧"
+    word = printable(word)
+    return space + (f"\x1b[{_COLOURS[stretch.kind]}m{word}\x1b[0m" if in_colour else word)
+
+
+def show_verdict(verdict: Verdict, name: str) -> None:
+    """The answer of `verify`. Its last line is the verdict."""
+    say(table(_figures(verdict)))
+    if verdict.fit:
+        _show_fit(verdict.fit)
+    for finding in verdict.findings:
+        say(printable(f"Finding: {finding}"))
+    for line in _problem_lines(verdict.problems):
+        say(line)
+    if verdict.kind in _LIMITS:
+        say(_LIMITS[verdict.kind])
+    if verdict.ok:
+        say(printable(f"OK: {name} passed every check."))
+    else:
+        say(printable(f"FAILED: {name} has {len(verdict.problems):,} problem(s)."))
+
+
+def _figures(verdict: Verdict) -> list[tuple[str, str]]:
+    s = verdict.statistics
+    where = f"in {verdict.files:,} {_NOUNS[verdict.kind]}(s), size {size_in_words(verdict.bytes)}"
+    if verdict.records is None:
+        rows = [("documents", f"{s.documents:,} {where}"), ("tokens", f"{s.tokens:,}")]
+    else:
+        rows = [("records", f"{verdict.records:,} {where}")]
+    shares = {
+        "unknown tokens": s.unknown_share,
+        "mask rate": s.mask_rate,
+        "labelled 1": s.label_1_share,
+        "padding": s.padding_share,
+    }
+    return rows + [(name, share_in_words(n)) for name, n in shares.items() if n is not None]
+
+
+def _show_fit(fit: Fit) -> None:
+    if fit.flags:
+        say(f"The data fits the {fit.trainer} trainer. Add these to its command:")
+        say(" \\\n".join(f"  {printable(_quoted(flag))}" for flag in fit.flags))
+    elif fit.fits and fit.batch_size is None:
+        say("The data fits the model's config.")
+    if fit.steps_per_epoch is not None:
+        passes = ""
+        if fit.passes:
+            passes = (
+                f": {fit.passes:,} pass(es) over the corpus, {fit.steps_per_pass:,} steps a pass"
+            )
+        steps = f"{fit.steps_per_epoch:,} steps read every record once"
+        say(f"At batch size {fit.batch_size:,}, {steps}{passes}.")
+
+
+def _quoted(flag: str) -> str:
+    name, equals, value = flag.partition("=")
+    return name + equals + (shlex.quote(value) if value else "")
