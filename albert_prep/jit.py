@@ -18,6 +18,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -104,6 +105,17 @@ def _store64(_: Any, data: Any, at: Any, value: Any) -> Any:
     return types.void(data, types.int64, types.uint64), generate
 
 
+def _prefetch(_: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, number = _address(context, builder, signature, arguments, 8), ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # read, keep, data
+        return context.get_dummy_value()
+
+    return types.void(data, types.int64), generate
+
+
 def _trailing_zeros(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
@@ -122,5 +134,6 @@ def _count_ones(_: Any, value: Any) -> Any:
 # load64(array, i) and store64(array, i, value) touch the 8 bytes that start at element i.
 load64: Callable[[NDArray[Any], Scalar], Scalar] = intrinsic(_load64)
 store64: Callable[[NDArray[Any], Scalar, Scalar], None] = intrinsic(_store64)
+prefetch: Callable[[NDArray[Any], Scalar], None] = intrinsic(_prefetch)
 trailing_zeros: Callable[[Scalar], Scalar] = intrinsic(_trailing_zeros)
 count_ones: Callable[[Scalar], Scalar] = intrinsic(_count_ones)

@@ -23,8 +23,16 @@ def usable_cores() -> int:
         return cores or 1
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """Like `map`, on `threads` threads. At most `threads` + 1 items are under way at once."""
+def ordered_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    threads: int,
+    on_exit: Callable[[], None] = lambda: None,
+) -> Iterator[R]:
+    """Like `map`, on `threads` threads. At most `threads` + 1 items are under way at once.
+
+    After an error it waits for those, so `on_exit` can tell long ones to give up.
+    """
     if threads <= 1:
         yield from map(function, items)
         return
@@ -38,6 +46,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
         while waiting:
             yield waiting.popleft().result()
     finally:
+        on_exit()
         pool.shutdown(cancel_futures=True)
 
 

@@ -11,8 +11,8 @@ from albert_prep.cache.ledger import Ledger
 from albert_prep.jit import Int64s
 from albert_prep.tokenizer.documents import Documents, offsets_of
 
-# A parsed footer takes up to 1 MB, and about 1 ms to parse again.
-_OPEN_CHUNKS = 16
+# A chunk's index takes up to 32 kB, and one request to read again.
+_OPEN_CHUNKS = 256
 
 
 class Scale(NamedTuple):
@@ -68,7 +68,7 @@ class CacheReader:
         return int(scale.place(self._documents[-1], self._tokens[-1]))
 
     def _open_chunk(self, number: int) -> ChunkReader:
-        return ChunkReader(self.folder, self._chunks[number])
+        return ChunkReader(self.folder, self._chunks[number], self.ledger.kind.dtype)
 
     def runs(self, scale: Scale, start: int, stop: int, most_groups: int = 16) -> Iterator[Run]:
         """The row groups that touch places `start` up to `stop`, `most_groups` at a time."""

@@ -34,20 +34,23 @@ def frame(ids: NDArray[Any], offsets: Int64s, eos: int, bos: int | None) -> NDAr
 
 
 class Stretch(NamedTuple):
-    """A part of the stream that holds whole documents; `starts` are their places, then its end."""
+    """The stream from place `origin` on. `starts` are its documents' places, and then their end."""
 
     tokens: NDArray[np.int32]
+    origin: int
     starts: Int64s
-    first_document: int
 
     def covers(self, start: int, stop: int) -> bool:
         """Whether it holds these places."""
-        return bool(self.starts[0] <= start and stop <= self.starts[-1])
+        return self.origin <= start and stop <= self.origin + len(self.tokens)
 
     def cut(self, start: int, stop: int) -> NDArray[np.int32]:
         """A view of the tokens at these places."""
-        first = int(self.starts[0])
-        return self.tokens[start - first : stop - first]
+        return self.tokens[start - self.origin : stop - self.origin]
+
+    def trimmed(self, start: int, stop: int) -> "Stretch":
+        """Only these places, so that a huge document around them can be freed."""
+        return Stretch(self.cut(start, stop).copy(), start, self.starts)
 
 
 class Stream:
@@ -64,4 +67,5 @@ class Stream:
         documents = Documents.join([run.documents for run in runs])
         whole = Run(documents, runs[0].first_document, runs[0].first_token)
         tokens = frame(documents.ids, documents.offsets, self._eos, self._bos)
-        return Stretch(tokens, whole.places(self._scale), whole.first_document)
+        starts = whole.places(self._scale)
+        return Stretch(tokens, int(starts[0]), starts)

@@ -26,6 +26,8 @@ HAND_TOKENS = 12_000_000
 BLOCKS_PER_HAND = 256
 # Held-out documents can only be found by reading every hand. This shares that work out.
 _HANDS_PER_VALIDATION_SHARD = 16
+# This keeps a manifest under 30 MB. It takes 25 TB of records to get there.
+_MOST_DEFAULT_SHARDS = 250_000
 
 
 class Portion(NamedTuple):
@@ -73,6 +75,13 @@ def repeats_of(
     return [float(f"{s * sum(tokens) / n:.9g}") for s, n in zip(shares, tokens, strict=True)]
 
 
+def _default_shards(tokens: int, hands: int, passes: int) -> int:
+    """A shard for each cell; several cells to a shard if they are small, or very many."""
+    if hands == 1:
+        return -(-tokens * passes // HAND_TOKENS)
+    return passes * min(hands, max(1, _MOST_DEFAULT_SHARDS // passes))
+
+
 @dataclass(frozen=True)
 class Layout:
     """The arrangement of one split of a dataset."""
@@ -102,7 +111,7 @@ class Layout:
             by_size = math.ceil(hands * recipe.validation_fraction)
             shards = max(by_size, -(-hands // _HANDS_PER_VALIDATION_SHARD))
         elif shards is None:
-            shards = hands * passes if hands > 1 else -(-sum(tokens) * passes // HAND_TOKENS)
+            shards = _default_shards(sum(tokens), hands, passes)
         return cls(portions, hands, passes, shards, recipe.random_seed)
 
     def blocks(self, hand: int, size: int) -> list[tuple[int, int]]:

@@ -20,6 +20,7 @@ from albert_prep.jit import (
     helper,
     kernel,
     load64,
+    prefetch,
     store64,
     trailing_zeros,
 )
@@ -37,25 +38,31 @@ _ENTRIES = 1 << 19  # 32 MB a thread; the commonest half million words are nearl
 _ROUNDING = 2.0**-22
 _COST_ALLOWANCE = 32.0  # for the scores of user-defined symbols, which the cost leaves out
 
+_WORDS_AHEAD = 32
+_ENTRY, _NEXT = 3, 4  # after a word's key in `_Table.words`: its entry, and where the next starts
+
 _ONES = np.uint64(0x0101010101010101)
+# By a word's length. 24 stands for any longer word, whose key is never in the table.
 _KEY_MASKS = np.array(
-    [[(1 << 8 * min(8, max(0, n - 8 * k))) - 1 for k in range(3)] for n in range(_KEY_BYTES + 1)],
+    [[(1 << 8 * min(8, max(0, min(n, 23) - 8 * k))) - 1 for k in range(3)] for n in range(25)],
     np.uint64,
 )
 
 
 class _Table(NamedTuple):
-    """Three views of the same entries."""
+    """Three views of the same entries, and the words that are about to be looked up."""
 
     wide: UInt64s
     narrow: UInt32s
     floats: NDArray[np.float32]
+    words: UInt64s
 
 
 def _make_table(entries: int) -> _Table:
     memory = np.zeros((entries + 1) * 64, np.uint8)
     memory = memory[-memory.ctypes.data % 64 :][: entries * 64]
-    return _Table(memory.view(np.uint64), memory.view(np.uint32), memory.view(np.float32))
+    views = memory.view(np.uint64), memory.view(np.uint32), memory.view(np.float32)
+    return _Table(*views, np.zeros(_WORDS_AHEAD * 8, np.uint64))
 
 
 class WordCache:
@@ -114,31 +121,61 @@ def _before_space(eight: Scalar) -> Scalar:
 
 
 @helper
-def _holds(table: _Table, entry: Scalar, a: Scalar, b: Scalar, c: Scalar) -> Scalar:
-    wide, at = table.wide, entry * 8
-    return ((wide[at] ^ a) | (wide[at + 1] ^ b) | (wide[at + 2] ^ c)) == 0
+def _read_words(table: _Table, data: Bytes, at: Scalar, end: Scalar) -> Scalar:
+    """Notes the keys of the next words, starts fetching their entries, and returns how many.
+
+    Most of a lookup is the wait for memory. This way the waits for many words overlap.
+    """
+    words, count = table.words, 0
+    while at < end and count < _WORDS_AHEAD:
+        a, b, c = load64(data, at), load64(data, at + 8), load64(data, at + 16)
+        in_a, in_b = _before_space(a), _before_space(b)
+        length = min(end - at, in_a + (in_a >> 3) * (in_b + (in_b >> 3) * _before_space(c)))
+        size = np.uint64(length)
+        a, b = a & _KEY_MASKS[size, 0], b & _KEY_MASKS[size, 1]
+        c = (c & _KEY_MASKS[size, 2]) | ((size + np.uint64(1)) << np.uint64(56))
+        hashed = a ^ (b * np.uint64(0xC2B2AE3D27D4EB4F)) ^ (c * np.uint64(0x165667B19E3779F9))
+        hashed = (hashed ^ (hashed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+        entry = (hashed >> np.uint64(32)) & np.uint64(len(table.wide) - 16)
+        prefetch(table.wide, np.int64(entry))
+        while length > _KEY_BYTES and at + length < end and data[at + length] != 32:
+            length += 1
+        at += length + 1
+        row = words[count * 8 :]
+        row[0], row[1], row[2], row[_ENTRY], row[_NEXT] = a, b, c, entry, at
+        count += 1
+    return count
 
 
 @helper
-def _find(table: _Table, a: Scalar, b: Scalar, c: Scalar) -> Scalar:
-    """The entry that holds a key; if none does, the complement of the one to put it in.
+def _holds(wide: UInt64s, entry: Scalar, key: UInt64s) -> Scalar:
+    a, b, c = load64(wide, entry), load64(wide, entry + 1), load64(wide, entry + 2)
+    return ((a ^ key[0]) | (b ^ key[1]) | (c ^ key[2])) == 0
 
-    Entries come in pairs. A hit in the second moves up, and new words replace only the second,
-    so a stream of rare words cannot push out a common one.
+
+@helper
+def _promote(wide: UInt64s, entry: Scalar, key: UInt64s) -> Scalar:
+    """Whether the second entry of a pair holds the key. If so, the two change places.
+
+    New words replace only the second, so a stream of rare words cannot push out a common one.
     """
-    hashed = (a ^ (b * np.uint64(0xC2B2AE3D27D4EB4F)) ^ (c * np.uint64(0x165667B19E3779F9))) + (
-        c >> np.uint64(32)
-    )
-    hashed = (hashed ^ (hashed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-    wide = table.wide
-    first = np.int64(hashed >> np.uint64(40)) & ((len(wide) >> 3) - 2)
-    if _holds(table, first, a, b, c):
-        return first
-    if _holds(table, first + 1, a, b, c):
-        for i in range(first * 8, first * 8 + 8):
-            wide[i], wide[i + 8] = wide[i + 8], wide[i]
-        return first
-    return ~(first + (wide[first * 8 + 2] != 0))
+    if not _holds(wide, entry + 8, key):
+        return False
+    for i in range(entry, entry + 8):
+        wide[i], wide[i + 8] = wide[i + 8], wide[i]
+    return True
+
+
+@helper
+def _remember(table: _Table, key: UInt64s, work: Scratch, ids: UInt32s, count: Scalar) -> None:
+    entry = np.int64(key[_ENTRY])
+    entry += 8 * (table.wide[entry + 2] != 0)
+    table.wide[entry], table.wide[entry + 1], table.wide[entry + 2] = key[0], key[1], key[2]
+    table.floats[2 * entry + _MARGIN] = work.verdict[0]
+    table.floats[2 * entry + _COST] = work.verdict[1]
+    for i in range(count):
+        table.narrow[2 * entry + _IDS + i] = ids[i]
+    table.narrow[2 * entry + _COUNT] = count
 
 
 @helper
@@ -153,51 +190,31 @@ def _encode_line(
     used: Scalar,
 ) -> Scalar:
     """Appends one line's ids, and returns where they end, or a code from `char_table`."""
-    cost = _COST_ALLOWANCE
+    wide, cost = table.wide, _COST_ALLOWANCE
     while at < end:
-        a, b, c = load64(data, at), load64(data, at + 8), load64(data, at + 16)
-        in_a, in_b = _before_space(a), _before_space(b)
-        length = min(end - at, in_a + (in_a >> 3) * (in_b + (in_b >> 3) * _before_space(c)))
-        if used + 8 > len(ids):
-            return NO_ROOM
-        if length > _KEY_BYTES:
-            entry = -1
-            while at + length < end and data[at + length] != 32:
-                length += 1
-        else:
-            a, b = a & _KEY_MASKS[length, 0], b & _KEY_MASKS[length, 1]
-            c = (c & _KEY_MASKS[length, 2]) | (np.uint64(length + 1) << np.uint64(56))
-            entry = _find(table, a, b, c)
-        if entry >= 0:
-            for i in range(4):
-                store64(ids, used + 2 * i, table.wide[entry * 8 + 4 + i])
-            used += table.narrow[entry * 16 + _COUNT]
-            margin = np.float64(table.floats[entry * 16 + _MARGIN])
-            cost += table.floats[entry * 16 + _COST]
-        else:
-            after = segment(model, work, data, at, at + length, ids, used)
-            if after < 0:
-                return after
-            if length <= _KEY_BYTES and after - used <= _MOST_IDS:
-                table.wide[~entry * 8], table.wide[~entry * 8 + 1] = a, b
-                table.wide[~entry * 8 + 2] = c
-                _remember(table, ~entry * 16, work, ids, used, after - used)
-            used, margin = after, work.verdict[0]
-            cost += work.verdict[1]
-        if margin <= cost * _ROUNDING:
-            return PLAIN_WAY
-        at += length + 1
+        for word in range(_read_words(table, data, at, end)):
+            key = table.words[word * 8 :]
+            entry, stop = np.int64(key[_ENTRY] & np.uint64(0x7FFFFFFF)), np.int64(key[_NEXT]) - 1
+            if used + 8 > len(ids):
+                return NO_ROOM
+            if _holds(wide, entry, key) or _promote(wide, entry, key):
+                for i in range(4):
+                    store64(ids, used + 2 * i, load64(wide, entry + 4 + i))
+                used += table.narrow[2 * entry + _COUNT]
+                margin = np.float64(table.floats[2 * entry + _MARGIN])
+                cost += table.floats[2 * entry + _COST]
+            else:
+                after = segment(model, work, data, at, stop, ids, used)
+                if after < 0:
+                    return after
+                if stop - at <= _KEY_BYTES and after - used <= _MOST_IDS:
+                    _remember(table, key, work, ids[used:], after - used)
+                used, margin = after, work.verdict[0]
+                cost += work.verdict[1]
+            if margin <= cost * _ROUNDING:
+                return PLAIN_WAY
+            at = stop + 1
     return used
-
-
-@helper
-def _remember(
-    table: _Table, at: Scalar, work: Scratch, ids: UInt32s, start: Scalar, count: Scalar
-) -> None:
-    table.floats[at + _MARGIN], table.floats[at + _COST] = work.verdict[0], work.verdict[1]
-    for i in range(count):
-        table.narrow[at + _IDS + i] = ids[start + i]
-    table.narrow[at + _COUNT] = count
 
 
 @kernel

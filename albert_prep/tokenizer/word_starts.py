@@ -1,9 +1,11 @@
 """Which pieces start a word, for whole-word masks and the `token_boundary` feature."""
 
 import functools
+import itertools
 import re
 import string
 import unicodedata
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -58,11 +60,13 @@ def _bytes_start_word(data: bytes) -> bool:
     """The same for a piece that may begin or end inside a character."""
     if not data or 0x80 <= data[0] < 0xC0:
         return False
-    for filling in (b"", b"\xa5", b"\xa5\xa5", b"\xa5\xa5\xa5"):  # completes it, mid-block
-        try:
-            return starts_word((data + filling).decode())
-        except UnicodeDecodeError:
-            continue
+    with suppress(UnicodeDecodeError):
+        return starts_word(data.decode())
+    # A cut character could be any of a block. Three of them tell whether it has spaced letters.
+    for byte, missing in itertools.product(b"\x81\x95\xa5", (1, 2, 3)):
+        with suppress(UnicodeDecodeError):
+            if not starts_word((data + bytes([byte] * missing)).decode()):
+                return False
     return True
 
 

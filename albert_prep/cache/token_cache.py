@@ -1,0 +1,164 @@
+"""`TokenCache`: a corpus tokenized once, for Python programs."""
+
+import operator
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from albert_prep import storage
+from albert_prep.cache.in_process import Effort, build_from_files, build_from_items
+from albert_prep.cache.ledger import read_ledger
+from albert_prep.cache.reader import BY_DOCUMENT, BY_TOKEN, CacheReader, Run
+from albert_prep.cache.stream import Stream
+from albert_prep.cache.windows import Shape, Windows, checked_index
+from albert_prep.errors import UsageError
+from albert_prep.sealed import digest
+from albert_prep.tokenizer.loading import load_tokenizer
+from albert_prep.tokenizer.spec import TokenizerSpec
+
+Path = str | os.PathLike[str]
+
+
+class TokenCache:
+    """A sequence of documents, each an int64 array of ids with no special tokens added.
+
+    It holds a few blocks and no open file, so it can be pickled, forked and shared by threads.
+    """
+
+    def __init__(self, path: Path) -> None:
+        folder = storage.absolute(path)
+        self._reader = CacheReader(folder, read_ledger(folder))
+        self._last: Run | None = None
+
+    @classmethod
+    def open(cls, path: Path) -> "TokenCache":
+        """A finished cache, wherever it was built. An unfinished one is an error."""
+        return cls(path)
+
+    @classmethod
+    def build_or_load(
+        cls,
+        path: Path,
+        *,
+        input_file: Path | Sequence[Path] | None = None,
+        documents: Iterable[Any] | None = None,
+        key: str | None = None,
+        overwrite: bool = False,
+        threads: int | None = None,
+        progress: bool = True,
+        **flags: Any,
+    ) -> "TokenCache":
+        """The cache at `path`, built first unless it is there and up to date.
+
+        Give `input_file`, or `documents`: an iterable of texts or of id sequences, which is read
+        once, in order, and only if the cache must be built. `key` must then name its content, and
+        change when that does. `flags` are those of `albert-prep tokenize` for the tokenizer and
+        for reading, such as `spm_model_file`, `tokenizer_file` or `text_field`. With ids,
+        `vocab_size` may stand in for a tokenizer.
+
+        A cache made from anything else is an error that says what differs, unless `overwrite`.
+        """
+        if (input_file is None) == (documents is None):
+            raise UsageError("Give either input_file, or documents and their key.")
+        if (documents is None) != (key is None):
+            raise UsageError(
+                "documents and key go together. An iterable cannot be checked for changes, so the "
+                'key names its content, as in key="wikitext-103, train, cleaned v2".'
+            )
+        folder, effort = storage.absolute(path), Effort(overwrite, threads, progress)
+        if documents is not None:
+            build_from_items(folder, documents, str(key), flags, effort)
+        else:
+            paths = [input_file] if isinstance(input_file, str | os.PathLike) else input_file
+            build_from_files(folder, tuple(map(os.fspath, paths or ())), flags, effort)
+        return cls(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TokenCache, (self._reader.folder,)
+
+    def __repr__(self) -> str:
+        content = digest([source.fingerprint for source in self._reader.ledger.sources])[:12]
+        return f"TokenCache({len(self)} documents, {self.num_tokens} tokens, {content})"
+
+    def __len__(self) -> int:
+        return self._reader.size(BY_DOCUMENT)
+
+    @property
+    def num_tokens(self) -> int:
+        """The tokens of all documents."""
+        return self._reader.size(BY_TOKEN)
+
+    @property
+    def vocab_size(self) -> int | None:
+        """None if the cache was built from ids, with no tokenizer and no size."""
+        return self._reader.ledger.kind.vocab_size
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """What was read, kept and skipped, such as `documents_read` and `skipped_empty`."""
+        total: Counter[str] = Counter()
+        for source in self._reader.ledger.sources:
+            total.update(source.counts)
+        return dict(total)
+
+    def __getitem__(self, index: SupportsIndex) -> NDArray[np.int64]:
+        number, run = checked_index(index, len(self), "document"), self._last
+        if run is None or not 0 <= number - run.first_document < len(run.documents):
+            self._last = run = next(self._reader.runs(BY_DOCUMENT, number, number + 1))
+        start, stop = run.documents.offsets[number - run.first_document :][:2]
+        return run.documents.ids[start:stop].astype(np.int64)
+
+    def __iter__(self) -> Iterator[NDArray[np.int64]]:
+        return self.documents()
+
+    def documents(self) -> Iterator[NDArray[np.int64]]:
+        """Every document, in corpus order."""
+        for run in self._reader.runs(BY_DOCUMENT, 0, len(self), most_groups=4):
+            for start, stop in pairwise(run.documents.offsets.tolist()):
+                yield run.documents.ids[start:stop].astype(np.int64)
+
+    def windows(
+        self,
+        seq_len: int,
+        stride: int | None = None,
+        *,
+        eos_token: str | int | None = None,
+        bos_token: str | int | None = None,
+        labels: bool = False,
+        positions: bool = False,
+    ) -> Windows:
+        """Windows of `seq_len` tokens that start at 0, stride, 2 * stride and so on.
+
+        The stream is every document followed by `eos_token` (by default the tokenizer's own) and,
+        if `bos_token` is given, preceded by it. A token is a piece or an id. With `labels` or
+        `positions`, a window is a dict: `input_ids`; `labels`, unshifted, with -100 where the
+        window before has covered a token; `document_ids` and `position_ids`, from 0 in each window.
+        """
+        stride = seq_len if stride is None else stride
+        if operator.index(seq_len) < 1 or operator.index(stride) < 1:
+            raise UsageError(f"seq_len={seq_len} and stride={stride} must both be 1 or more.")
+        eos = self._reader.ledger.kind.eos if eos_token is None else self._id_of("eos", eos_token)
+        if eos is None:
+            raise UsageError(
+                "The cache's tokenizer has no end-of-document token. Name a piece or an id as "
+                'eos_token (--eos_token on the command line), as in eos_token="[SEP]".'
+            )
+        bos = None if bos_token is None else self._id_of("bos", bos_token)
+        shape = Shape(int(seq_len), int(stride), labels, positions)
+        return Windows(Stream(self._reader, eos, bos), shape, f"{self!r}, eos={eos}, bos={bos}")
+
+    def _id_of(self, role: str, token: str | int) -> int | None:
+        kind = self._reader.ledger.kind
+        if not isinstance(token, str):
+            if not 0 <= operator.index(token) < (kind.vocab_size or 1 << 31):
+                raise UsageError(f"{role}_token={token} is not an id of the cache's vocabulary.")
+            return int(token)
+        if kind.tokenizer is None:
+            raise UsageError(f"The cache has no tokenizer to look up {token!r}. Give an id.")
+        spec = TokenizerSpec.load(self._reader.folder, kind.tokenizer)
+        return load_tokenizer(spec).find_token(role, token)

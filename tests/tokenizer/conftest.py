@@ -1,0 +1,19 @@
+import pytest
+
+from albert_prep.config import TokenizerChoice
+from albert_prep.tokenizer.choosing import choose_tokenizer
+from albert_prep.tokenizer.loading import load_tokenizer
+
+
+@pytest.fixture(scope="session")
+def tokenizer_for():
+    made = {}
+
+    def make(**flags):
+        flags = {k: str(v) if k.endswith("file") else v for k, v in flags.items()}
+        key = tuple(sorted(flags.items()))
+        if key not in made:
+            made[key] = load_tokenizer(choose_tokenizer(TokenizerChoice(**flags)))
+        return made[key]
+
+    return make

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tokenizers
+
+from albert_prep import TokenCache
+from tests.commands import succeed
+from tests.data import MANY_SCRIPTS, cached_documents, read_split
+
+TEXTS = ["  Two  spaces,\n\nand a Blank line.\t\n", "Ends <|endoftext|> <mask> here", *MANY_SCRIPTS]
+
+
+def library(path):
+    loaded = tokenizers.Tokenizer.from_file(str(path))
+    inner = loaded.compile() if hasattr(loaded, "compile") else loaded
+    return lambda text: inner.encode(text, add_special_tokens=False).ids
+
+
+@pytest.mark.parametrize("name", ["gpt2.json", "roberta.json", "xlmr.json"])
+def test_a_document_is_encoded_as_it_stands(name, published, tmp_path):
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in TEXTS))
+    succeed(
+        "tokenize",
+        input_file=tmp_path / "a.jsonl",
+        tokenizer_file=published(name),
+        cache_dir=tmp_path / "c",
+    )
+    encode = library(published(name))
+    assert cached_documents(tmp_path / "c") == [[encode(text)] for text in TEXTS]
+
+
+def test_added_tokens_count_and_truncation_does_not(published, tmp_path):
+    config = json.loads(Path(published("gpt2.json")).read_text())
+    config["added_tokens"].append(config["added_tokens"][0] | {"id": 50257, "content": "<|pause|>"})
+    config["truncation"] = {
+        "max_length": 2,
+        "stride": 0,
+        "strategy": "LongestFirst",
+        "direction": "Right",
+    }
+    (tmp_path / "t.json").write_text(json.dumps(config))
+    cache = TokenCache.build_or_load(
+        tmp_path / "c",
+        documents=["Hello<|pause|> world!"],
+        key="1",
+        tokenizer_file=tmp_path / "t.json",
+    )
+    assert cache[0].tolist() == [15496, 50257, 995, 0]
+    assert cache.windows(5)[0].tolist() == [15496, 50257, 995, 0, 50256]
+
+
+@pytest.mark.parametrize(("name", "mask"), [("roberta.json", 50264), ("xlmr.json", 250001)])
+def test_masked_objectives_use_the_model_s_own_specials(
+    name, mask, published, make_dataset, sample_corpus
+):
+    folder = make_dataset(tokenizer_file=published(name))
+    encode, first = library(published(name)), sample_corpus.read_text().split("\n\n")[0]
+    assert cached_documents(folder / "cache")[0] == list(map(encode, first.splitlines()))
+    records = read_split(folder)
+    ids, used = records["input_ids"], records["input_mask"] == 1
+    assert set(ids[:, 0]) == {0}
+    assert set(ids[~used]) == {1}
+    assert set((ids == 2).sum(1)) == {2}
+    assert not np.isin(ids[:, 1:][used[:, 1:]], [0, 1]).any()
+    assert 0.1 < (ids == mask).sum() / used.sum() < 0.14
+    assert 0.02 < (records["token_boundary"][used] == 0).mean() < 0.35
