@@ -10,6 +10,12 @@ def make_dataset(make_dataset):
     return functools.cache(make_dataset)
 
 
+@pytest.fixture(autouse=True)
+def modest_runs(monkeypatch):
+    """With full runs, a first batch from the sample corpus would wait for dozens of epochs."""
+    monkeypatch.setattr("albert_prep.loading.order._LONGEST_RUN", 32)
+
+
 @pytest.fixture
 def short_runs(monkeypatch):
     """Runs of 3 records, so that a few hundred make many turns and windows."""

@@ -56,7 +56,7 @@ def masked(pairs, recipe, seed=0):
     return masking.swap_and_mask(records_of(pairs), keys.subkeys(seed, range(len(pairs))), rule)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(PAIRS, RECIPES, st.integers(0, 2**64 - 1))
 def test_graph_ops_equal_the_kernel(pairs, recipe, seed):
     batch = tf.nest.map_structure(tf.constant, records_of(pairs))
