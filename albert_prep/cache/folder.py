@@ -36,7 +36,7 @@ class Wanted:
     @property
     def fingerprint(self) -> Fingerprint:
         """The whole cache's."""
-        return fingerprint.of_cache(self.spec and self.spec.describe(), self.sources)
+        return fingerprint.of_cache(self.spec.describe() if self.spec else None, self.sources)
 
     @property
     def workspace(self) -> Workspace:

@@ -69,7 +69,7 @@ def run(job: Job, options: PipelineOptions, mode: str, progress: Progress) -> No
     channel.connect(tasks.hear)
     try:
         driver.start()
-        _follow(events, progress)
+        _follow(events, progress, workers)
     except KeyboardInterrupt:
         patience = _SECONDS_AFTER_INTERRUPT
         raise
@@ -113,7 +113,9 @@ def _run_graph(job: Job, options: PipelineOptions) -> None:
     runner.run_pipeline(pipeline, options).wait_until_finish()
 
 
-def _follow(events: queue.SimpleQueue[tuple[str, Any]], progress: Progress) -> None:
+def _follow(
+    events: queue.SimpleQueue[tuple[str, Any]], progress: Progress, workers: Workers
+) -> None:
     while True:
         event, value = events.get()
         if event == channel.STARTED:
@@ -125,4 +127,4 @@ def _follow(events: queue.SimpleQueue[tuple[str, Any]], progress: Progress) -> N
         elif event == _GRAPH_ENDED and value is None:
             return
         elif event != channel.ENDED:
-            raise explain(value) or value
+            raise explain(value) or workers.killed() or value

@@ -27,6 +27,7 @@ from albert_prep.pipeline.failures import PassingError, envelope, of_machine
 
 # Each process has one core's work, so libraries' own pools would only get in each other's way.
 _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_READING_THREADS = ("read_grpc_client_inputs", "beam_control_read")
 
 # `workers` is set on the threads that drive our graphs. Any other pipeline gets Beam as it is.
 _here = threading.local()
@@ -43,6 +44,14 @@ def _patch_beam() -> None:
 
     registry[python_urns.SUBPROCESS_SDK] = (handler, payload)
     worker_handlers.grpc = SimpleNamespace(server=_server)
+    threading.excepthook = functools.partial(_unless_hung_up, threading.excepthook)
+
+
+def _unless_hung_up(report: Any, failure: threading.ExceptHookArgs) -> None:
+    """Beam's threads that read from a worker die loudly with it. We say what happened instead."""
+    name = failure.thread.name if failure.thread else None
+    if not (name in _READING_THREADS and isinstance(failure.exc_value, grpc.RpcError)):
+        report(failure)
 
 
 def _server(*arguments: Any, **options: Any) -> Any:
@@ -78,6 +87,14 @@ class Workers:
         handler.start_worker, handler.stop_worker = lambda: self._start(handler), lambda: None
         handler.close = close
         return handler
+
+    def killed(self) -> PassingError | None:
+        """The error for a worker that was killed. Beam may have tripped over that first."""
+        for process in self._running:
+            with suppress(subprocess.TimeoutExpired):
+                if process.wait(0.1) < 0:
+                    return _death(process, b"")
+        return None
 
     def end(self) -> None:
         """Kills the processes, and starts no more."""
