@@ -9,7 +9,7 @@ import re
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
@@ -121,7 +121,7 @@ def build_from_items(
             else TokenKind(None, options.get("vocab_size"), None)
         )
         job, counts = CacheJob.of(wanted, found, kind, whole), Counter[str]()
-        with effort.bar(" documents", len(items) if hasattr(items, "__len__") else None) as bar:
+        with effort.bar(" documents", len(items) if isinstance(items, Sized) else None) as bar:
             is_text, items = _peek(_ticking(items, bar))
             if not is_text:
                 batches = iterables.id_batches(items, counts, kind.vocab_size)

@@ -75,7 +75,7 @@ class TokenCache:
             build_from_items(folder, documents, str(key), flags, effort)
         else:
             paths = [input_file] if isinstance(input_file, str | os.PathLike) else input_file
-            build_from_files(folder, tuple(map(os.fspath, paths or ())), flags, effort)
+            build_from_files(folder, tuple(os.fspath(p) for p in paths or ()), flags, effort)
         return cls(path)
 
     def __reduce__(self) -> tuple[Any, ...]:

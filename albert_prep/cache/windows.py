@@ -86,8 +86,8 @@ class Windows:
         """One epoch's windows for one worker of one rank, in an order fixed by `seed` and `epoch`.
 
         Together the workers get each window once, and their counts differ by at most one. With
-        `drop_remainder` the counts are equal. `start_step` skips that many of this worker's windows,
-        without reading them.
+        `drop_remainder` the counts are equal. `start_step` skips that many of this worker's
+        windows, without reading them.
         """
         _check_place("rank", rank, "world_size", world_size)
         _check_place("worker", worker, "num_workers", num_workers)

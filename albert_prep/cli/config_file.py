@@ -86,6 +86,7 @@ class _Reader:
 
     def _value(self, flag: Flag, node: yaml.Node) -> Any:
         is_list = isinstance(node, yaml.SequenceNode)
+        value: Any
         if is_list and flag.kind == "list":
             value = tuple(self._texts(node))
         elif is_list and flag.name.endswith("_token") and len(node.value) == 1:

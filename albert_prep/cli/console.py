@@ -1,4 +1,4 @@
-"""Everything that reaches the terminal. Results go to standard output, the rest to standard error."""
+"""All that reaches the terminal. Results go to standard output, the rest to standard error."""
 
 import json
 import sys

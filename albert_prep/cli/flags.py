@@ -8,7 +8,7 @@ Kind = Literal["bool", "int", "float", "text", "list"]
 
 @dataclass(frozen=True)
 class Flag:
-    """`value` is the placeholder that --help shows. A flag with no help is accepted but not shown."""
+    """`value` is the placeholder in --help. A flag with no help is accepted but not shown."""
 
     name: str
     kind: Kind
@@ -60,7 +60,8 @@ READING = [
         "input_format",
         "text",
         "NAME",
-        "auto, text (blank lines between documents), lines (a document a line), files (a document a file), jsonl, parquet, csv, tsv or wiki.",
+        "auto, text (blank lines between documents), lines (a document a line), files (a document"
+        " a file), jsonl, parquet, csv, tsv or wiki.",
     ),
     Flag(
         "text_field",
@@ -160,7 +161,8 @@ RUNNING = [
         "runner",
         "text",
         "NAME",
-        "DirectRunner (this machine; the default), DataflowRunner or DaskRunner. Beam's own flags pass through, such as --direct_num_workers=N.",
+        "DirectRunner (this machine; the default), DataflowRunner or DaskRunner. Beam's own flags"
+        " pass through, such as --direct_num_workers=N.",
     ),
     Flag("flagfile", "text", "FILE", "Read more flags from a file, one on each line."),
 ]
@@ -197,7 +199,8 @@ RUN: Groups = {
             "dupe_factor",
             "int",
             "N",
-            "Passes over the corpus, each with new pairs and masks. 1 by default for dynamic masks and for causal.",
+            "Passes over the corpus, each with new pairs and masks. 1 by default for dynamic "
+            "masks and for causal.",
         ),
     ],
     "Output": [
@@ -212,7 +215,8 @@ RUN: Groups = {
             "cache_dir",
             "text",
             "DIR",
-            "Where the tokens are kept, for other runs to reuse. With no --input_file, the tokens to use.",
+            "Where the tokens are kept, for other runs to reuse. With no --input_file, the tokens"
+            " to use.",
         ),
         Flag("num_shards", "int", "N", "By default, enough for shards of about 100 MB."),
         Flag(
@@ -295,7 +299,8 @@ TOKENIZE: Groups = {
             "objective",
             "text",
             "NAME",
-            "Give sop, nsp or mlm if a --tokenizer_file is to encode sentences, not whole documents.",
+            "Give sop, nsp or mlm if a --tokenizer_file is to encode sentences, not whole "
+            "documents.",
         ),
     ],
     "Reading the corpus": READING,

@@ -5,7 +5,7 @@ absl itself is not used because its flags are global, and TensorFlow and Beam de
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +44,14 @@ def truth(text: str) -> bool | None:
     return _TRUTH.get(text.strip().lower())
 
 
+_CONVERTERS: dict[str, Callable[[str], Any]] = {
+    "text": str,
+    "int": int,
+    "float": float,
+    "bool": truth,
+}
+
+
 def convert(flag: Flag, text: str) -> Any:
     """A flag's value from its text."""
     if flag.kind == "list":
@@ -51,7 +59,7 @@ def convert(flag: Flag, text: str) -> Any:
             return (text,)  # one file, with a comma in its name
         return tuple(filter(None, map(str.strip, text.split(","))))
     try:
-        value = {"text": str, "int": int, "float": float, "bool": truth}[flag.kind](text)
+        value = _CONVERTERS[flag.kind](text)
     except ValueError:
         value = None
     if value is None:

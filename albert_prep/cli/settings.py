@@ -63,7 +63,7 @@ class Request:
 
 
 def read_request(command: str, arguments: Sequence[str], *extra: flags.Flag) -> Request:
-    """Every command that reads a corpus takes all of `run`'s flags, so that one config serves all."""
+    """Every command that reads a corpus takes all `run`'s flags, so one config serves them all."""
     known = flags.by_name(flags.RUN, {"": list(extra)})
     given = parse(arguments, known)
     if given.positionals:

@@ -107,8 +107,8 @@ def show_plan(plan: Plan) -> None:
         ("disk room", room),
     ]
     say(table(rows) + "\n")
-    header = "source|tokens|share|repeats|unknown|normalized|tokens/byte|masked|label 1|padding|truncated"
-    lines = [header.split("|")]
+    about_text = ["source", "tokens", "share", "repeats", "unknown", "normalized", "tokens/byte"]
+    lines = [[*about_text, "masked", "label 1", "padding", "truncated"]]
     for source in plan.sources:
         s = source.statistics
         lines.append(

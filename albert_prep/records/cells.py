@@ -88,7 +88,8 @@ class Drafter:
         )
         firsts = np.flatnonzero(changes)
         bounds = [*starts[firsts].tolist(), len(tokens)]
-        drafts, dropped = [np.zeros((0, COLUMNS), np.int32)], {}
+        drafts = [np.zeros((0, COLUMNS), np.int32)]
+        dropped: Counts = {}
         for first, start, stop in zip(firsts, bounds, bounds[1:], strict=False):
             drafts.append(window_drafts(start, stop, length, stride, starts))
             lost = Counter(tokens_dropped=count_uncovered(stop - start, length, stride))

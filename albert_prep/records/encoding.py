@@ -39,7 +39,7 @@ class Encoder(NamedTuple):
     def encode(
         self, tokens: Int32s, drafts: Int32s, key: np.uint64, first: int
     ) -> tuple[Bytes, Int32s]:
-        """The framed records, and each one's predictions. `first` is the first's place in its cell."""
+        """The framed records, and each one's predictions. `first` is where they are in the cell."""
         out = np.empty(len(drafts) * self.schema.most_bytes(), np.uint8)
         predictions = np.empty(len(drafts), np.int32)
         record, sizes = Record.of(int(self.schema.lengths[0])), np.zeros_like(self.schema.lengths)

@@ -77,7 +77,7 @@ def load_hand(
 
 
 _NO_TEXT = Documents(np.zeros(0, np.uint16), np.zeros(0, np.int32), np.zeros(1, np.int64))
-_NO_SECTIONS = Sections(*[np.zeros(0, np.int64)] * 4, np.zeros(0))
+_NO_SECTIONS = Sections._make([*np.zeros((4, 0), np.int64), np.zeros(0)])
 
 
 def _read(

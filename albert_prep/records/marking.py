@@ -55,7 +55,7 @@ def _mark(marker: Marker, tokens: Int32s, offsets: Int64s, replaced: Int64s) -> 
             token = np.uint32(text[i])
             marked = np.int64(table[token])
             if marked == _FORBIDDEN:
-                marked = marker.unk * 2 + 1
+                marked = np.int64(marker.unk * 2 + 1)
                 replaced[document] += 1
             elif marked == _LOOK_AHEAD:
                 second = first_bytes[text[min(i + 1, len(text) - 1)]]

@@ -75,7 +75,7 @@ def _other_section(text: Text, low: Scalar, high: Scalar, own: Scalar, state: UI
 
 @helper
 def _gather(text: Text, first: Scalar, stop: Scalar, target: Scalar) -> Scalar:
-    """The sentence after the run from `first` that reaches `target` tokens; at least one is taken."""
+    """The end of the run of one or more sentences from `first` that reaches `target` tokens."""
     last = first + 1
     while last < stop and text.offsets[last] - text.offsets[first] < target:
         last += 1

@@ -111,7 +111,7 @@ def decode(data: Bytes, at: Scalar) -> tuple[Scalar, Scalar]:
 def apply_table(table: CharArrays, data: Bytes, start: Scalar, end: Scalar, out: Bytes) -> Scalar:
     """Normalizes `data[start:end]` into `out` and returns its length, or one of the codes above."""
     entries, length = table.entries, 0
-    after_base, last_class = False, 0
+    after_base, last_class = False, np.int64(0)
     while start < end:
         code, start = decode(data, start)
         flags, rank = entries[code, _FLAGS], np.int64(entries[code, _COMBINING_CLASS])

@@ -20,7 +20,7 @@ def offsets_of(lengths: NDArray[Any] | Sequence[int]) -> Int64s:
 
 @dataclass(frozen=True)
 class Documents:
-    """Document d is sentences `firsts[d]` up to `firsts[d + 1]`. No document or sentence is empty."""
+    """Document d is sentences `firsts[d]` up to `firsts[d + 1]`. None of either is empty."""
 
     ids: NDArray[Any]
     sentence_lengths: Int32s

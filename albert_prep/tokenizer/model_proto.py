@@ -61,7 +61,7 @@ def _model_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Model"))
 
 
-def parse_model(data: bytes) -> Any | None:
+def parse_model(data: bytes) -> Any:
     """The model in `data`, or None if it is something else."""
     try:
         model = _model_class().FromString(data)

@@ -122,7 +122,7 @@ def _wordpiece(model: Model, codes: Int32s, count: Scalar, out: UInt32s, at: Sca
             if piece == NOTHING or too_long:
                 piece, start, at = model.unk, end, first
             out[at] = piece
-            at, root = at + 1, SECOND_ROOT
+            at, root = at + 1, np.int64(SECOND_ROOT)
         start = end + 1
     return at
 
@@ -141,7 +141,7 @@ def _longest_rule(
 
     With no match the end is `start`. It is NOTHING if a rule might reach into another word.
     """
-    replacement, end = NOTHING, start
+    replacement, end = np.int64(NOTHING), start
     node = _base(np.int64(rules[0]))
     for i in range(start, length + 1):
         byte = np.int64(text[i]) if i < length else 32
@@ -250,7 +250,7 @@ def _find_best_path(model: Model, work: Scratch, count: Scalar) -> None:
 @helper
 def _write_path(model: Model, work: Scratch, count: Scalar, out: UInt32s, at: Scalar) -> Scalar:
     """Follows the links back from the end, writing ids in reverse, then turns them round."""
-    first, end, margin, later = at, count, -_NO_PATH, NOTHING
+    first, end, margin, later = at, count, -_NO_PATH, np.int64(NOTHING)
     while end > 0:
         piece = np.int64(work.links[end, _VIA])
         margin = min(margin, work.lattice[end, _MARGIN])

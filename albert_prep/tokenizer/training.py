@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sentencepiece
 
@@ -84,7 +85,7 @@ def _text_bytes(source: Source, files: Sequence[FileInfo], seed: int) -> float:
     return sum(weight * batch.text_bytes for batch, weight in sample)
 
 
-def _options(plan: TrainingPlan) -> dict[str, object]:
+def _options(plan: TrainingPlan) -> dict[str, Any]:
     training, named = plan.training, plan.special_tokens
     for token in training.user_tokens:
         if (seen := for_sentencepiece(token, plan.rules)) != token or " " in token:

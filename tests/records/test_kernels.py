@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from itertools import pairwise
 
 import google_crc32c
 import numpy as np
@@ -32,8 +33,8 @@ def text_of(shapes):
     zeros = np.zeros(len(shapes), np.int64)
     offsets, firsts = (offsets_of(list(map(len, parts))) for parts in (sentences, shapes))
     text = Text(tokens, offsets, firsts, zeros, zeros, np.arange(len(shapes)), zeros)
-    places = [list(range(a, b)) for a, b in zip(offsets, offsets[1:], strict=False)]
-    return text, [places[a:b] for a, b in zip(firsts, firsts[1:], strict=False)]
+    places = [list(range(a, b)) for a, b in pairwise(offsets)]
+    return text, [places[a:b] for a, b in pairwise(firsts)]
 
 
 def spans(drafts):

@@ -1,0 +1,101 @@
+"""One peer's turn, in that peer's own venv: contenders.py NAME MODEL TEXTS.json IDS.npz
+
+Prints the seconds that encoding alone took, with the texts already in memory and the result left
+in whatever form the peer likes best. The ids are saved afterwards, to be compared.
+"""
+
+import itertools
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+BATCH = 2000
+
+
+def from_lists(rows):
+    lengths = np.array([len(row) for row in rows], np.int64)
+    return np.fromiter(itertools.chain.from_iterable(rows), np.int64), lengths
+
+
+def sentencepiece(model):
+    import sentencepiece
+
+    processor = sentencepiece.SentencePieceProcessor(model_file=model)
+    return lambda texts: processor.encode(texts, num_threads=1), from_lists
+
+
+def tensorflow_text(model):
+    import tensorflow as tf
+    import tensorflow_text
+
+    tokenizer = tensorflow_text.FastSentencepieceTokenizer(Path(model).read_bytes())
+    return (
+        lambda texts: tokenizer.tokenize(tf.constant(texts)),
+        lambda ragged: (ragged.flat_values.numpy(), ragged.row_lengths().numpy()),
+    )
+
+
+def tokenizers(model):
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(model).compile()
+    return (
+        lambda texts: tokenizer.encode_batch(texts, add_special_tokens=False),
+        lambda encodings: from_lists([encoding.ids for encoding in encodings]),
+    )
+
+
+def tokie(model):
+    import tokie
+
+    tokenizer = tokie.Tokenizer.from_json(model)
+    return lambda texts: tokenizer.encode_batch_flat(texts, add_special_tokens=False), tuple
+
+
+def datatrove(model, texts):
+    """It writes its own files, so that is timed too."""
+    from datatrove.data import Document
+    from datatrove.pipeline.tokens import DocumentTokenizer
+
+    with tempfile.TemporaryDirectory() as folder:
+        step = DocumentTokenizer(folder, model, shuffle_documents=False)
+        step.tokenizer.encode("Ready.")
+        started = time.perf_counter()
+        step.run(Document(text, str(number)) for number, text in enumerate(texts))
+        seconds = time.perf_counter() - started
+        ends = np.fromfile(next(Path(folder).glob("*.ds.index")), np.uint64).astype(np.int64)
+        return (
+            seconds,
+            np.fromfile(next(Path(folder).glob("*.ds")), np.uint16),
+            np.diff(ends, prepend=0),
+        )
+
+
+def in_batches(encode, flatten, texts):
+    encode(texts[:10])
+    seconds, parts = 0.0, []
+    for first in range(0, len(texts), BATCH):
+        started = time.perf_counter()
+        result = encode(texts[first : first + BATCH])
+        seconds += time.perf_counter() - started
+        parts.append(flatten(result))
+    return seconds, *map(np.concatenate, zip(*parts, strict=True))
+
+
+def main():
+    name, model, texts_file, ids_file = sys.argv[1:]
+    texts = json.loads(Path(texts_file).read_text())
+    if name == "datatrove":
+        seconds, ids, lengths = datatrove(model, texts)
+    else:
+        seconds, ids, lengths = in_batches(*globals()[name](model), texts)
+    np.savez(ids_file, ids=ids.astype(np.uint32), lengths=lengths.astype(np.int64))
+    print(seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""What the benchmarks share: running a process on chosen cores, timing it and checking its ids."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+from albert_prep import TokenCache
+
+HERE = Path(__file__).resolve().parent
+RECIPE = ["--max_seq_length=256", "--max_predictions_per_seq=38"]
+REPEATS = 3
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+def albert_model() -> str:
+    return hf_hub_download("albert/albert-base-v2", "spiece.model")
+
+
+def scratch() -> tempfile.TemporaryDirectory:
+    """In memory where that is possible, so that the disk is not what gets measured."""
+    has_memory = os.path.isdir("/dev/shm") and "TMPDIR" not in os.environ
+    return tempfile.TemporaryDirectory(dir="/dev/shm" if has_memory else None)
+
+
+def measure(command: list, cores: int | None = 1, env: dict | None = None) -> Cost:
+    """Runs a command on the first `cores` cores. Linux only."""
+    allowed = sorted(os.sched_getaffinity(0))[:cores]
+    pinned = ["taskset", "-c", ",".join(map(str, allowed)), *map(str, command)]
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        started, peak = time.perf_counter(), 0
+        process = subprocess.Popen(pinned, stdout=out, stderr=err, env=os.environ | (env or {}))
+        while process.poll() is None:  # not getrusage, whose peak includes this process's
+            with suppress(OSError, TypeError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+            time.sleep(0.005)
+        seconds = time.perf_counter() - started
+        out.seek(0)
+        err.seek(0)
+        if process.returncode:
+            sys.exit(f"{' '.join(pinned)} failed:\n{err.read()[-2000:]}")
+        return Cost(seconds, peak / 1000, out.read())
+
+
+def albert_prep(*words: object) -> list:
+    return [Path(sys.executable).with_name("albert-prep"), *words]
+
+
+def job(verb: str, corpus: Path, out: Path, *flags: str, repeats: int = REPEATS, **how) -> Cost:
+    """The fastest of some fresh runs. The last one's output stays in `out`."""
+    target = f"--cache_dir={out}" if verb == "tokenize" else f"--output_dir={out}"
+    costs = []
+    for _ in range(repeats):
+        shutil.rmtree(out, ignore_errors=True)
+        costs.append(measure(albert_prep(verb, f"--input_file={corpus}", target, *flags), **how))
+    return min(costs)
+
+
+def head_of(corpus: Path, target: Path, size: int) -> Path:
+    """The corpus's first `size` bytes, up to a line end."""
+    with corpus.open("rb") as file:
+        target.write_bytes(file.read(size) + file.readline())
+    return target
+
+
+def tokenizing(corpus: Path, out: Path, *flags: str, tiny: Path | None = None) -> Cost:
+    """The cost of `tokenize` on one core, less that of starting."""
+    tiny = tiny or head_of(corpus, out.with_name("tiny.txt"), 5000)
+    start_up = job("tokenize", tiny, out, *flags).seconds
+    cost = job("tokenize", corpus, out, *flags)
+    return cost._replace(seconds=cost.seconds - start_up)
+
+
+def digest_of(cache: Path) -> str:
+    digest = hashlib.sha256()
+    for ids in TokenCache.open(cache):
+        digest.update(ids.astype(np.uint32))
+    return digest.hexdigest()
+
+
+def check(holds: bool, what: str) -> None:
+    if not holds:
+        sys.exit(f"The output is wrong, so its speed means nothing: {what}")
+
+
+def peer_python(name: str, *packages: str) -> Path:
+    """The interpreter of a venv for some peers, made on first use. Their pins clash with ours."""
+    folder = HERE / ".venvs" / name
+    if not (folder / "ready").exists():
+        print(f"Installing {', '.join(packages)}.", file=sys.stderr)
+        venv.create(folder, with_pip=True, clear=True)
+        subprocess.run([folder / "bin" / "pip", "install", "-q", *packages], check=True)
+        (folder / "ready").touch()
+    return folder / "bin" / "python"

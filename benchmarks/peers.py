@@ -1,0 +1,194 @@
+"""albert_prep beside its peers from PyPI, on one core, with ALBERT's model.
+
+    python benchmarks/peers.py CORPUS [--chart FILE.svg]
+
+CORPUS is text with a sentence on each line; some tens of MB are enough. The first run installs the
+peers into benchmarks/.venvs. The tokenizers are given lines that are already normalized and in
+memory. Ours is timed from the raw file to a cache on disk, less its start-up.
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+from html import escape
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.parquet as pq
+from harness import (
+    HERE,
+    RECIPE,
+    Cost,
+    albert_model,
+    albert_prep,
+    check,
+    head_of,
+    job,
+    measure,
+    peer_python,
+    scratch,
+    tokenizing,
+)
+from huggingface_hub import hf_hub_download
+
+from albert_prep.tokenizer.normalization import for_sentencepiece
+from albert_prep.tokenizer.spec import Normalization
+
+GARDEN_BYTES = 5_000_000  # Model Garden's script holds everything in memory, and takes its time
+PASSES = 20
+
+
+class Row(NamedTuple):
+    name: str
+    rate: float
+    peak_mb: float
+    note: str = ""
+
+
+def contend(python: Path, name: str, model: str, texts: Path) -> tuple[Cost, list[bytes]]:
+    """A peer's best of two turns, and its ids for each text."""
+    saved = texts.with_name("ids.npz")
+    turns = [measure([python, HERE / "contenders.py", name, model, texts, saved]) for _ in range(2)]
+    best = min(turn._replace(seconds=float(turn.output.split()[-1])) for turn in turns)
+    with np.load(saved) as arrays:
+        return best, rows_of(arrays["ids"], arrays["lengths"])
+
+
+def rows_of(ids: np.ndarray, lengths: np.ndarray) -> list[bytes]:
+    return [row.tobytes() for row in np.split(ids.astype(np.uint32), np.cumsum(lengths)[:-1])]
+
+
+def cached_rows(cache: Path) -> list[bytes]:
+    table = pq.read_table(sorted(cache.glob("*.parquet")))
+    return rows_of(*(column.combine_chunks().flatten().to_numpy() for column in table.columns))
+
+
+def tokenizers(corpus: Path, work: Path, garden: Path) -> list[Row]:
+    model, config = albert_model(), hf_hub_download("albert/albert-base-v2", "tokenizer.json")
+    lines = (
+        for_sentencepiece(line, Normalization()) for line in corpus.read_text("utf-8").split("\n")
+    )
+    (texts := work / "texts.json").write_text(json.dumps(list(filter(None, lines))))
+    others = peer_python("tokenizers", "numpy", "tokenizers>=1", "tokie")
+    peers = {
+        "sentencepiece": (sys.executable, model),
+        "tensorflow_text": (garden, model),
+        "tokenizers": (others, config),
+        "tokie": (others, config),
+    }
+    size, rows, expected = corpus.stat().st_size / 1e6, [], None
+    for name, (python, file) in peers.items():
+        cost, found = contend(python, name, file, texts)
+        expected = expected or found
+        differ = np.mean([a != b for a, b in zip(found, expected, strict=True)])
+        rows.append(Row(name, size / cost.seconds, cost.peak_mb, f"{differ:.3%} of lines differ"))
+    cost = tokenizing(corpus, work / "cache", f"--spm_model_file={model}", "--nosplit_digit_comma")
+    check(cached_rows(work / "cache") == list(filter(None, expected)), "not SentencePiece's ids")
+    return [
+        *rows,
+        Row("albert_prep tokenize", size / cost.seconds, cost.peak_mb, "no line differs"),
+    ]
+
+
+def model_garden(corpus: Path, work: Path, python: Path) -> Row:
+    command = [
+        python,
+        "-m",
+        "official.nlp.data.create_pretraining_data",
+        *RECIPE,
+        "--dupe_factor=1",
+    ]
+    command += ["--tokenization=SentencePiece", f"--sp_model_file={albert_model()}"]
+    command += ["--vocab_file=unused", f"--output_file={work / 'garden.tfrecord'}"]
+    parts = [head_of(corpus, work / f"{size}.txt", size) for size in (20_000, GARDEN_BYTES)]
+    offline = {"NO_GCE_CHECK": "true"}
+    small, large = (measure([*command, f"--input_file={part}"], env=offline) for part in parts)
+    size = parts[1].stat().st_size / 1e6
+    return Row(
+        "Model Garden", size / (large.seconds - small.seconds), large.peak_mb, f"on {size:.0f} MB"
+    )
+
+
+def write_floor(dataset: Path, work: Path) -> float:
+    """Seconds to write the dataset's bytes, and do nothing else."""
+    shards = list(dataset.glob("train-*"))
+    block, started = shards[0].read_bytes()[: 2 << 20], time.perf_counter()
+    for number, shard in enumerate(shards):
+        with open(work / f"floor-{number}", "wb") as file:
+            for _ in range(shard.stat().st_size // len(block)):
+                file.write(block)
+            os.fsync(file.fileno())
+    return time.perf_counter() - started
+
+
+def records(corpus: Path, work: Path, garden: Path) -> list[Row]:
+    flags, out = [f"--spm_model_file={albert_model()}", *RECIPE], work / "dataset"
+    tiny = job("run", head_of(corpus, work / "tiny.txt", 20_000), out, *flags, "--dupe_factor=1")
+    one, many = (job("run", corpus, out, *flags, f"--dupe_factor={n}") for n in (1, 1 + PASSES))
+    measure(albert_prep("verify", out))
+    size, each = corpus.stat().st_size / 1e6, (many.seconds - one.seconds) / PASSES
+    floor = write_floor(out, work) / (1 + PASSES)
+    return [
+        model_garden(corpus, work, garden),
+        Row("albert_prep, first pass", size / (one.seconds - tiny.seconds), one.peak_mb),
+        Row(
+            "albert_prep, each further",
+            size / each,
+            many.peak_mb,
+            f"{each / floor:.1f}x the floor's time",
+        ),
+        Row("floor: only the writes", size / floor, 0),
+    ]
+
+
+def chart(groups: dict[str, list[Row]]) -> str:
+    parts, y = [], 0
+    for title, rows in groups.items():
+        y += 36
+        parts.append(f'<text x="12" y="{y}" font-weight="bold">{escape(title)}</text>')
+        for row in rows:
+            y, width = y + 26, max(1, 440 * row.rate / max(other.rate for other in rows))
+            colour = "#1f6feb" if row.name.startswith("albert_prep") else "#9aa4af"
+            parts.append(
+                f'<text x="200" y="{y}" text-anchor="end">{escape(row.name)}</text>'
+                f'<rect x="210" y="{y - 14}" width="{width:.0f}" height="18" fill="{colour}"/>'
+                f'<text x="{216 + width:.0f}" y="{y}">{row.rate:,.{int(row.rate < 20)}f}</text>'
+            )
+    frame = f'width="720" height="{y + 20}" font-family="sans-serif" font-size="14" fill="#1f2328"'
+    backdrop = '<rect width="100%" height="100%" fill="white"/>'
+    return "\n".join(
+        [f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', backdrop, *parts, "</svg>\n"]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--chart", type=Path)
+    args = parser.parse_args()
+    garden = peer_python("garden", "tf-models-official", "setuptools<80")
+    with scratch() as work:
+        groups = {
+            "Text to ids, MB of text a second on one core": tokenizers(
+                args.corpus, Path(work), garden
+            ),
+            "Text to records, MB of text a second on one core": records(
+                args.corpus, Path(work), garden
+            ),
+        }
+    for title, rows in groups.items():
+        print(title)
+        for row in rows:
+            ratio = row.rate / rows[0].rate
+            print(
+                f"  {row.name:28}{row.rate:9.2f}{ratio:9.1f}x{row.peak_mb:7.0f} MB peak  {row.note}"
+            )
+    if args.chart:
+        args.chart.write_text(chart(groups))
+
+
+if __name__ == "__main__":
+    main()
