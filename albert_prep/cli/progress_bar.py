@@ -14,7 +14,8 @@ from albert_prep.audit.words import printable, size_in_words, time_in_words
 from albert_prep.cli.console import tell
 from albert_prep.pipeline.observer import Observer
 
-_SECONDS_BETWEEN_LINES = 10.0
+# The first line waits for a rate that is not mostly the loading of kernels.
+_SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 3.0, 10.0
 # A job that will take this long is warned at its start too, while stopping it still saves time.
 _LONG_JOB_SECONDS = 60.0
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {rate_fmt}, {remaining} left"
@@ -75,7 +76,7 @@ class Display(Observer):
     def _begin(self, stage: str, size: float, done: float, started: float) -> None:
         self.close(is_done=True)
         self._stage, self._size, self._head_start, self._started = stage, size, done, started
-        self._last_line = started - _SECONDS_BETWEEN_LINES + 1  # the first comes after a second
+        self._last_line = started - _SECONDS_BETWEEN_LINES + _SECONDS_TO_FIRST_LINE
         if sys.stderr.isatty():
             self._bar = tqdm(
                 desc=stage,

@@ -20,6 +20,7 @@ from typing import Any
 import grpc
 from apache_beam.portability import python_urns
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.runners.worker import sdk_worker
 from google.protobuf import json_format, text_format
 
 from albert_prep.pipeline import channel, compiling
@@ -44,6 +45,8 @@ def _patch_beam() -> None:
 
     registry[python_urns.SUBPROCESS_SDK] = (handler, payload)
     worker_handlers.grpc = SimpleNamespace(server=_server)
+    # A worker thread would print each task's traceback, which the driver is sent anyway.
+    sdk_worker.print = lambda *_, **__: None
     threading.excepthook = functools.partial(_unless_hung_up, threading.excepthook)
 
 
