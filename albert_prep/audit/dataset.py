@@ -15,7 +15,7 @@ from albert_prep.audit.statistics import Statistics, Tally
 from albert_prep.cache.ledger import LEDGER
 from albert_prep.config import Recipe, Source
 from albert_prep.corpus.listing import list_inputs
-from albert_prep.errors import AlbertPrepError, UsageError
+from albert_prep.errors import AlbertPrepError, DamagedError, UsageError
 from albert_prep.records.features import Feature
 from albert_prep.records.manifest import MANIFEST, Manifest, Shard, read_manifest, split_recipe
 from albert_prep.tokenizer.loading import load_tokenizer
@@ -110,8 +110,7 @@ def open_dataset(paths: Sequence[str], tokenizer: TokenizerSpec | None) -> Datas
     folder, *others = sorted(set(map(storage.parent, sizes)))
     for each in (folder, *others):
         _refuse_unfinished(each)
-    if not others and tokenizer is None and has_file(folder, MANIFEST):
-        manifest = read_manifest(folder)
+    if not others and tokenizer is None and (manifest := _manifest_beside(folder)):
         listed = {shard.path for split in manifest.splits.values() for shard in split.shards}
         if listed >= (names := set(map(storage.name, sizes))):
             return _with_manifest(patterns, folder, manifest, None, names)
@@ -119,6 +118,14 @@ def open_dataset(paths: Sequence[str], tokenizer: TokenizerSpec | None) -> Datas
     files = list(itertools.starmap(DataFile, sizes.items()))
     part = Part("train", files, found.features, found.recipe, found.rules)
     return Dataset(patterns, {"train": part}, tokenizer, problems=found.problems)
+
+
+def _manifest_beside(folder: str) -> Manifest | None:
+    """Files that are named one by one can be read beside a damaged or a foreign manifest."""
+    try:
+        return read_manifest(folder) if has_file(folder, MANIFEST) else None
+    except DamagedError:
+        return None
 
 
 def _split_at_commas(path: str) -> list[str]:

@@ -131,7 +131,8 @@ def _of_masks(s: Statistics, recipe: Recipe) -> Iterator[Finding]:
             "mask_rate_capped",
             f"Only {s.mask_rate:.1%} of the tokens are masked, though --masked_lm_prob is "
             f"{recipe.masked_lm_prob:g}: --max_predictions_per_seq={most} "
-            f"holds it down. Give --max_predictions_per_seq={enough}, here and to the trainer.",
+            f"holds it down, to {recipe.prediction_slots / recipe.max_seq_length:.1%} of a full "
+            f"record. Give --max_predictions_per_seq={enough}, here and to the trainer.",
         )
     elif s.mask_rate < _LEAST_OF_MASK_RATE * s.uncapped_mask_rate and s.records >= _FEWEST_RECORDS:
         yield Finding(

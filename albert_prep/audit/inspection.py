@@ -1,12 +1,15 @@
 """Some records as text, and what is known to be wrong with the data they are from."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from albert_prep.audit.damage import REWRITE
 from albert_prep.audit.dataset import Dataset
 from albert_prep.audit.findings import Finding, Problem
 from albert_prep.audit.picking import pick_record, pick_sample
 from albert_prep.audit.spelling import SpelledRecord, spell
 from albert_prep.config import check_range
+from albert_prep.records.parsing import RecordError
 
 _MOST_RECORDS = 10_000
 # Bare files have no counts to draw findings from, so records of this many tokens are measured.
@@ -31,14 +34,18 @@ def inspect(
     check_range("count", count, 1, _MOST_RECORDS)
     part = dataset.part(split)
     shown = pick_sample(part, count, seed) if record is None else pick_record(part, record)
-    measured = shown.measured
-    if not dataset.manifest and record is None:
-        enough = max(1, _MEASURED_TOKENS // part.recipe.max_seq_length)
-        measured = pick_sample(part, enough, seed).measured
+    problems, counts = dataset.problems + shown.problems, Counter[str]()
+    if not dataset.manifest:
+        try:
+            enough = max(1, _MEASURED_TOKENS // part.recipe.max_seq_length)
+            counts = pick_sample(part, enough, seed).measured.counts
+        except RecordError as error:  # the records that were asked for can still be shown
+            message = f"is damaged: record {error.record:,} {error.fault}."
+            problems.append(Problem("damaged", error.path, message, REWRITE))
     return Inspection(
         split=part.name,
         masking=part.recipe.masking,
         records=[spell(dataset, part, shown, row) for row in range(len(shown.places))],
-        problems=dataset.problems + shown.problems,
-        findings=dataset.describe(part, measured.counts)[1],
+        problems=problems,
+        findings=dataset.describe(part, counts)[1],
     )

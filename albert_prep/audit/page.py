@@ -1,10 +1,11 @@
 """A report as one HTML page that loads nothing and runs nothing."""
 
 import html
+import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 
-from albert_prep import __version__, storage
+from albert_prep import storage
 from albert_prep.audit.charts import bar_chart
 from albert_prep.audit.report import Report
 from albert_prep.audit.spelling import SpelledRecord, Stretch, split_space
@@ -30,6 +31,10 @@ def _escape(text: object) -> str:
     return html.escape(printable(str(text)))
 
 
+def _with_flags(text: str) -> str:
+    return re.sub(r"--\w+(=\w+)?", r"<code>\g<0></code>", _escape(text))
+
+
 def render(report: Report) -> str:
     """The whole page."""
     style = resources.files("albert_prep.audit").joinpath("page.css").read_text("utf-8")
@@ -40,7 +45,7 @@ def render(report: Report) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         f"<title>{_escape(report.name)}: data report</title>\n<style>\n{style}</style>\n</head>\n"
-        f"<body>\n<main>\n{body}\n<footer>albert_prep {__version__}. This page rests on a sample; "
+        f"<body>\n<main>\n{body}\n<footer>The charts and records are a sample; "
         "<code>albert-prep verify</code> checks every record.</footer>\n</main>\n</body>\n</html>\n"
     )
 
@@ -69,7 +74,8 @@ def _findings(report: Report) -> str:
     items += [("finding", "Finding", str(finding)) for finding in report.findings]
     items = items or [("fine", "No findings", "Nothing in the counts or the sample looks wrong.")]
     cards = "".join(
-        f'<p class="card {kind}"><b>{title}</b> {_escape(text)}</p>' for kind, title, text in items
+        f'<p class="card {kind}"><b>{title}</b> {_with_flags(text)}</p>'
+        for kind, title, text in items
     )
     return _section("findings", "Findings", cards + _figures(report))
 

@@ -1,5 +1,6 @@
 """Records as text, with their masks marked. Nothing here is escaped for a terminal or a page."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ PREDICTED = ("masked", "replaced", "kept")
 _MEANINGS = {
     "sop": ("in order", "swapped, or B is from another document"),
     "nsp": ("B follows A", "B is from another document"),
-    None: ("in order", "swapped or random"),
 }
+_EITHER = ("in order", "swapped or random")  # bare files do not tell their objective
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def spell(dataset: Dataset, part: Part, sample: Sample, row: int) -> SpelledReco
     pieces = _pieces(values, length, part, dataset.vocabulary)
     b_start = length - values.get("segment_ids", [])[:length].count(1)
     label = values["next_sentence_labels"][0] if part.rules.frame == PAIR else None
-    meanings = _MEANINGS[part.recipe.objective if dataset.manifest else None]
+    meanings = _MEANINGS.get(part.recipe.objective if dataset.manifest else "", _EITHER)
     return SpelledRecord(
         record=place.number,
         file=place.path,
@@ -64,8 +65,13 @@ def spell(dataset: Dataset, part: Part, sample: Sample, row: int) -> SpelledReco
         label=label,
         label_meaning=meanings[label] if label in (0, 1) else None,
         segments=[_stretches(s) for s in (pieces[:b_start], pieces[b_start:]) if s],
-        features={feature.stored: values[feature.name] for feature in part.features},
+        features={feature.stored: _finite(values[feature.name]) for feature in part.features},
     )
+
+
+def _finite(values: list[Any]) -> list[Any]:
+    """JSON has no NaN or infinity."""
+    return [value if math.isfinite(value) else None for value in values]
 
 
 def _pieces(

@@ -1,7 +1,7 @@
 """Checking all of a dataset, of some bare TFRecord files, or of a token cache."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from albert_prep import storage
 from albert_prep.audit import damage
@@ -61,6 +61,7 @@ def verify(dataset: Dataset, target: Target | None, cores: int, progress: Progre
     if target:
         compressed = {scan.is_gzip for scan in scans if scan.crc32 is not None}
         fit, misfits, doubts = check_fit(Shape(dataset, part, measured, compressed), target)
+        fit = None if problems else fit  # damaged data has no true number of steps
         problems, findings = problems + misfits, findings + doubts
     return Verdict(
         ok=not problems,
@@ -113,8 +114,13 @@ def _of_own_cache(folder: str, cores: int) -> list[Problem]:
     """Training does not need the cache, so it may be gone. One that is there may be used again."""
     if not has_file(folder, LEDGER):
         return []
+    drop = f"Training does not need {folder}: delete it, and a job that does will make it again."
     try:
-        return cache_problems(folder, read_ledger(folder), cores, lambda *_: None)
+        problems = cache_problems(folder, read_ledger(folder), cores, lambda *_: None)
     except DamagedError:
-        remedy = f"Delete {folder}. Training does not need it, and a job that does makes it again."
-        return [Problem("damaged", storage.join(folder, LEDGER), "fails its checksum.", remedy)]
+        return [Problem("damaged", storage.join(folder, LEDGER), "fails its checksum.", drop)]
+    # A job whose shards and chunks are all there does not look at the cache's tokenizer.
+    return [
+        replace(problem, remedy=drop if problem.code == "tokenizer" else f"{problem.remedy} {drop}")
+        for problem in problems
+    ]
