@@ -69,12 +69,12 @@ class SentencePieceOps(tf.Module):  # type: ignore[misc]
         self._general = None
         if self._fast is None or self._symbols or self._has_byte_fallback:
             self._general = text_ops.SentencepieceTokenizer(spec.model)
-        self._rewrites = _rewrites(tokenizer, ids)
+        self.rewrites = _rewrites(tokenizer, ids)
 
     def encode(self, texts: Tensor) -> Tensor:
         """The ids of each text."""
         ids = self._segment(self._normalize(texts))
-        return ids.with_values(tf.gather(self._rewrites, ids.values)).merge_dims(1, 2)
+        return ids.with_values(tf.gather(self.rewrites, ids.values)).merge_dims(1, 2)
 
     def _normalize(self, texts: Tensor) -> Tensor:
         texts = tf.strings.regex_replace(texts, _one_of(str.isspace) + "+", " ")
@@ -105,7 +105,7 @@ class SentencePieceOps(tf.Module):  # type: ignore[misc]
 
 def _rewrites(tokenizer: SentencePieceTokenizer, ids: SpecialIds) -> Tensor:
     """What each id is written as: itself, a number and a comma, or unknown if it is special."""
-    rows = [tokenizer._rewrites.get(i, [i]) for i in range(len(tokenizer.vocabulary))]
+    rows = [tokenizer.rewrites.get(i, [i]) for i in range(len(tokenizer.vocabulary))]
     flat = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
     roles = (ids.cls, ids.sep, ids.mask, tokenizer.vocabulary.role("pad"))
     flat[np.isin(flat, [i for i in roles if i is not None])] = tokenizer.vocabulary.unk or 0

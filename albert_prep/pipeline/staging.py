@@ -23,7 +23,7 @@ from albert_prep.errors import AlbertPrepError
 
 PACKAGE = "albert_prep"
 # Another release of these could give other ids, other sentences or other compressed bytes.
-DECIDE_BYTES = ("sentencepiece", "tokenizers", "sentencex", "isal", "pyarrow")
+DECIDE_BYTES = ("sentencepiece", "tokenizers", "sentencex", "isal", "zstandard")
 # Numba does not, but its next release may not compile what this one does.
 PINNED = (*DECIDE_BYTES, "numba")
 _DATA_SUFFIXES = (".py", ".typed", ".css", ".html")

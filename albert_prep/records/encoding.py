@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from albert_prep.config import Recipe
-from albert_prep.jit import Bytes, Int32s, Int64s, Scalar, helper, kernel
+from albert_prep.jit import Bytes, Int32s, Int64s, Scalar, helper, kernel, prefetch
 from albert_prep.records.drafts import A_LENGTH, A_START, B_LENGTH, B_START, IN_ORDER, KIND, RANDOM
 from albert_prep.records.example import Facts, Schema, put_record
 from albert_prep.records.features import features_of
@@ -16,6 +16,8 @@ from albert_prep.rng import subkey
 # Room for one call's records. They fill about half: enough that Python's share of the time is
 # under 2%, and little enough that they are still in the processor's cache when they are written.
 _BUFFER_BYTES = 4 << 20
+# The processor sees by itself that a longer segment is being read in order.
+_FETCHED_TOKENS = 512
 
 
 class Encoder(NamedTuple):
@@ -74,6 +76,14 @@ def _lay_out(encoder: Encoder, tokens: Int32s, draft: Int32s, record: Record) ->
     return at, b_start
 
 
+@helper
+def _fetch(tokens: Int32s, draft: Int32s) -> None:
+    """Drafts are shuffled, so a draft's tokens are far from the processor until asked for."""
+    for start, length in ((draft[A_START], draft[A_LENGTH]), (draft[B_START], draft[B_LENGTH])):
+        for at in range(start, start + min(length, _FETCHED_TOKENS) + 15, 16):
+            prefetch(tokens, at)
+
+
 @kernel
 def _encode(
     encoder: Encoder,
@@ -88,9 +98,10 @@ def _encode(
 ) -> int:
     at = 0
     for i in range(len(drafts)):
+        _fetch(tokens, drafts[min(i + 1, len(drafts) - 1)])
         length, b_start = _lay_out(encoder, tokens, drafts[i], record)
         record.state[0] = subkey(key, first + i)
-        predictions[i] = count = mask_record(encoder.masks, record, length)
+        predictions[i] = count = mask_record(encoder.masks, record, length, b_start)
         kind = drafts[i, KIND]
         facts = Facts(length, b_start, count, kind != IN_ORDER, kind == RANDOM)
         at = put_record(encoder.schema, record, facts, sizes, out, at)

@@ -46,7 +46,7 @@ class SentencePieceTokenizer(Tokenizer):
         self._types = np.array([piece.type for piece in self._proto.pieces])
         self._scores = np.array([piece.score for piece in self._proto.pieces], np.float32)
         self.vocabulary = self._read_vocabulary()
-        self._rewrites = self._digit_comma_rewrites()
+        self.rewrites = self._digit_comma_rewrites()
         self._lock = threading.Lock()
         self._cache: WordCache | None = None
         self._has_tried_cache = False
@@ -64,9 +64,9 @@ class SentencePieceTokenizer(Tokenizer):
     def encode_plainly(self, text: str) -> list[int]:
         """A sentence's ids by SentencePiece itself: the definition that the kernel must match."""
         ids: list[int] = self._processor.encode(self.normalize(text))
-        if self._rewrites.keys().isdisjoint(ids):
+        if self.rewrites.keys().isdisjoint(ids):
             return ids
-        return [new for old in ids for new in self._rewrites.get(old, (old,))]
+        return [new for old in ids for new in self.rewrites.get(old, (old,))]
 
     def encode_sentences(self, batch: TextBatch) -> Encoded:
         if cache := self.word_cache():
@@ -154,7 +154,7 @@ class SentencePieceTokenizer(Tokenizer):
             float(unk_score),
             *_unpack_rules(self._proto.normalizer.precompiled_charsmap),
             np.array([self._processor.piece_to_id(f"<0x{b:02X}>") for b in fallback], np.int32),
-            *_flat_rewrites(self._rewrites, len(scores)),
+            *_flat_rewrites(self.rewrites, len(scores)),
         )
         return WordCache(model, chars, self.encode_plainly)
 

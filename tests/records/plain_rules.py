@@ -87,9 +87,10 @@ def choose_spans(units, budget, taken, recipe, draws):
     for visited in range(len(units)):
         if len(chosen) == budget:
             break
-        pick = visited + draws.below(len(units) - visited)
+        high, low = divmod(draws.bits(), 2**32)
+        pick = visited + high * (len(units) - visited) // 2**32
         order[visited], order[pick] = order[pick], order[visited]
-        draw = draws.uniform() * sum(weights)
+        draw = low / 2**32 * sum(weights)
         n = 1 + sum(draw >= sum(weights[:k]) for k in range(1, recipe.ngram))
         span = units[order[visited] : order[visited] + n]
         while len(chosen) + len(joined(span)) > budget:
@@ -111,13 +112,12 @@ def mask(ids, boundaries, recipe, special, key):
     masked = choose_spans(units, budget, [], recipe, draws)
     permuted = choose_spans(units, budget, masked, recipe, draws) if recipe.do_permutation else []
     shown, pieces = list(ids), [i for i in range(special.vocab_size) if i not in special.reserved]
-    for at in masked:
-        draw = draws.bits() >> 48
-        if draw < round(0.8 * 2**16):
+    for at in sorted(masked + permuted):
+        if at in permuted:
+            other = permuted[draws.below(permuted.index(at) + 1)]
+            shown[at], shown[other] = shown[other], shown[at]
+        elif (draw := draws.bits()) >> 48 < round(0.8 * 2**16):
             shown[at] = special.mask
-        elif draw >= round(0.9 * 2**16):
-            shown[at] = pieces[draws.below(len(pieces))]
-    for count, at in enumerate(permuted, 1):
-        other = permuted[draws.below(count)]
-        shown[at], shown[other] = shown[other], shown[at]
+        elif draw >> 48 >= round(0.9 * 2**16):
+            shown[at] = pieces[draw % 2**32 * len(pieces) // 2**32]
     return shown, sorted(masked + permuted)

@@ -53,7 +53,7 @@ def test_workers_get_what_the_job_needs_and_no_more(paths, kind, added):
     optional = {"boto3", "tokenizers", "tensorflow", "dask", "pytest"}
     assert {name for name in optional if any(line.startswith(name) for line in lines)} == added
     assert not any("extra" in line for line in lines)
-    for name in {"sentencepiece", "sentencex", "isal", "pyarrow", "numba", *added} - {"boto3"}:
+    for name in {"sentencepiece", "sentencex", "isal", "zstandard", "numba", *added} - {"boto3"}:
         assert f"{name}=={metadata.version(name)}" in lines
 
 

@@ -1,0 +1,62 @@
+"""What a release wrote opens in every later one. Never regenerate `released/`; add to it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import albert_prep
+from albert_prep import AlbertPrepError, TokenCache, load_dataset, load_numpy
+from albert_prep.cache import ledger
+from albert_prep.records import manifest
+from tests.commands import shards_in, succeed
+
+RELEASED = Path(__file__).parent / "released"
+V1 = RELEASED / "v1"
+DOCUMENTS = [[5, 6, 7, 8, 5, 9, 10, 11, 8], [5, 12, 13, 14, 8, 5, 9, 10, 11, 8]]
+
+
+def test_each_format_version_has_a_sample():
+    versions = {
+        (path.name, json.loads(path.read_text())["format_version"])
+        for name in ("ledger.json", "manifest.json")
+        for path in RELEASED.rglob(name)
+    }
+    assert {
+        ("ledger.json", ledger.FORMAT_VERSION),
+        ("manifest.json", manifest.FORMAT_VERSION),
+    } <= versions
+
+
+def test_the_public_names():
+    released = {"AlbertPrepError", "TokenCache", "load_dataset", "load_numpy", "make_input_fn"}
+    assert released <= set(albert_prep.__all__)
+    assert all(callable(getattr(albert_prep, name)) for name in albert_prep.__all__)
+
+
+def test_version_1_opens(cli):
+    assert [ids.tolist() for ids in TokenCache.open(V1 / "dataset" / "cache")] == DOCUMENTS
+    for load in (load_numpy, load_dataset):
+        [batch] = load(V1 / "dataset", 100, training=False)
+        assert batch["input_ids"].shape == (4, 16)
+        assert sorted(np.sum(batch["input_mask"], axis=1)) == [12, 12, 13, 13]
+    assert (
+        cli("verify", V1 / "dataset").status == cli("verify", V1 / "dataset" / "cache").status == 0
+    )
+
+
+@pytest.mark.parametrize("from_cache", [False, True])
+def test_the_same_job_still_gives_version_1_s_bytes(from_cache, tmp_path):
+    origin = {"input_file": V1 / "text.txt", "vocab_file": V1 / "vocab.txt"}
+    if from_cache:
+        origin = {"cache_dir": shutil.copytree(V1 / "dataset" / "cache", tmp_path / "cache")}
+    succeed("run", flagfile=V1 / "flags", output_dir=tmp_path / "d", **origin)
+    assert shards_in(tmp_path / "d") == shards_in(V1 / "dataset")
+
+
+def test_a_later_format_is_refused_by_name(tmp_path):
+    (tmp_path / "ledger.json").write_text('{"format_version": 99}')
+    with pytest.raises(AlbertPrepError, match=r"format version 99.*Upgrade"):
+        TokenCache.open(tmp_path)
