@@ -21,10 +21,10 @@ from albert_prep.storage import FileInfo
 from albert_prep.tokenizer.base import Tokenizer
 from albert_prep.tokenizer.documents import Documents
 
-# One pass's record count wanders by a few percent, as long documents draw short targets.
-_MOST_PASSES = 4
+# One pass's record count wanders, as long documents draw short targets, so several are drafted.
+_MOST_PASSES, _ENOUGH_DRAFTS = 40, 100_000
 # Enough to learn a record's size and masks from; the other drafts are only counted.
-_MOST_ENCODED_BATCHES = 8
+_MOST_ENCODED_BATCHES = 2
 _CHECKED_SENTENCES, _CHECKED_CHARS = 300, 400
 
 
@@ -92,11 +92,13 @@ def try_records(
     zeros = np.zeros(len(text), np.int64)
     sections = Sections(zeros, zeros, np.arange(len(text)), zeros, np.ones(len(text)))
     stock = drafter.stock(Hand(text, sections, {}))
-    passes = range(min(recipe.dupe_factor, _MOST_PASSES))
-    cells = [drafter.cell(stock, 0, number) for number in passes]
-    records = sum(weights[cell.drafts[:, SECTION]].sum() for cell in cells) / len(cells)
-    cell = cells[0]
-    drafts = cell.drafts[: encoder.batch_size * _MOST_ENCODED_BATCHES]
+    cell = drafter.cell(stock, 0, 0)
+    passes = min(recipe.dupe_factor, _MOST_PASSES, 1 + _ENOUGH_DRAFTS // max(1, len(cell.drafts)))
+    drafts = np.concatenate(
+        [cell.drafts, *(drafter.cell(stock, 0, n).drafts for n in range(1, passes))]
+    )
+    records = weights[drafts[:, SECTION]].sum() / passes
+    drafts = drafts[:: 1 + len(drafts) // (encoder.batch_size * _MOST_ENCODED_BATCHES)].copy()
     if not len(drafts):
         return
     encoder.encode(stock.tokens, drafts[:1], cell.mask_key, 0)  # so that loading is not timed
@@ -108,7 +110,7 @@ def try_records(
         scale * (time.thread_time() - started),
         scale * size,
     )
-    counts = count_records(drafts, cell.sources[: len(drafts)], predictions, recipe)[0]
+    counts = count_records(drafts, np.zeros(len(drafts), np.int64), predictions, recipe)[0]
     trial.written = Counter({key: round(scale * count) for key, count in counts.items()})
     replaced = cell.counts[0]["specials_in_text"]
     trial.written["specials_in_text"] = round(replaced * float(weights.mean()))
