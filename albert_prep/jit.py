@@ -1,7 +1,8 @@
 """How kernels are declared, and the few machine operations that Numba lacks.
 
-A kernel is a Numba function over flat arrays. Nothing checks its indices, so its caller makes
-room first. Set NUMBA_BOUNDSCHECK=1 and an empty NUMBA_CACHE_DIR to test with checks.
+A kernel is a Numba function over flat arrays. It allocates nothing and nothing checks its indices,
+so its caller makes room first. To test with checks, set NUMBA_BOUNDSCHECK=1 and an empty
+NUMBA_CACHE_DIR.
 """
 
 import functools
@@ -32,12 +33,28 @@ Scalar = Any
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Kernels allocate nothing, so they need no reference counts, which would cost two atomic
+# operations each time that an array is passed or sliced.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then each batch's
+# arrays come fresh from the system, and faulting them in costs as much as reading the text.
+np.empty(16 << 20, np.uint8)
+
 
 def kernel(function: F) -> F:
     """Compiles on first use, keeps the machine code on disk, and runs without the GIL."""
+    return _cached(function, {"nogil": True, **_OPTIONS})
+
+
+def allocating_kernel(function: F) -> F:
+    """A kernel that makes scratch arrays of its own, and pays for reference counts."""
+    return _cached(function, {"nogil": True, **_OPTIONS, "_nrt": True})
+
+
+def _cached(function: F, options: dict[str, Any]) -> F:
     # Numba notices an edit to a kernel's own file only, not to the helpers compiled into it.
     function.__qualname__ += f"_{_imported_code(function.__module__):08x}"
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     for folder in (lambda: numba.config.CACHE_DIR, _private_folder):
         usual = numba.config.CACHE_DIR
         try:
@@ -51,13 +68,8 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    """A function that only kernels call, and that allocates nothing.
-
-    It gets no Python entry point, which is most of a small function's compile time, and no
-    reference counting, which would cost two atomic operations for each array that it is passed.
-    """
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(F, numba.njit(error_model="numpy", forceinline=True, **options)(function))
+    """A function that only kernels call. A Python entry point would be most of its compile time."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
 @functools.cache

@@ -78,9 +78,7 @@ def windows(corpus: Path, documents: list[str], work: Path) -> None:
     for name, read in {"ordered": lambda: ours, "shuffled": lambda: ours.shuffled(0)}.items():
         fast = min(seconds(read) for _ in range(REPEATS))
         rate = len(ours) * LENGTH / fast / 1e6
-        print(
-            f"Windows, {name}: {rate:.0f} million tokens/s, {slow / fast:.0f}x SentencePiece on the fly"
-        )
+        print(f"Windows, {name}: {rate:.0f} M tokens/s, {slow / fast:.0f}x tokenizing on the fly")
 
 
 def main() -> None:

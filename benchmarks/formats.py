@@ -67,8 +67,8 @@ def main() -> None:
             larger = job("tokenize", path, out, *flags, repeats=1)
             path.unlink()
             print(
-                f"{kind + ', split into sentences' * splits:28}{rate:6.0f} MB/s{rate / plain[0]:6.2f}x"
-                f"{cost.peak_mb:6.0f} MB peak, {larger.peak_mb:.0f} MB at {LARGER} times the text",
+                f"{kind + ', into sentences' * splits:22}{rate:6.0f} MB/s{rate / plain[0]:6.2f}x"
+                f"{cost.peak_mb:6.0f} MB peak, {larger.peak_mb:.0f} MB at {LARGER}x the text",
                 flush=True,
             )
 

@@ -61,9 +61,8 @@ def main() -> None:
         }
         both = [(program(BUILD, corpus, cache, model), program(READ, cache)) for corpus in corpora]
         rows["TokenCache, building"], rows["TokenCache, reading"] = zip(*both, strict=True)
-    print(
-        f"Peak MB for {small.stat().st_size / 1e6:,.0f} and {large.stat().st_size / 1e6:,.0f} MB of text"
-    )
+    sizes = " and ".join(f"{corpus.stat().st_size / 1e6:,.0f}" for corpus in corpora)
+    print(f"Peak MB for {sizes} MB of text")
     for name, (low, high) in rows.items():
         print(f"  {name:28}{low:6.0f}{high:6.0f}{high / low - 1:+6.0%}")
 

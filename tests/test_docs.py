@@ -89,16 +89,16 @@ def test_links_lead_somewhere(page):
 
 INTRODUCTION = """# Flags
 
-`albert-prep COMMAND --help` prints these too. A flag is `--name=value` or `--name value`, and a switch
-is `--name`, `--noname` or `--name=false`. Of a repeated flag, the last counts.
+`albert-prep COMMAND --help` prints these too. A flag is `--name=value` or `--name value`, and a
+switch is `--name`, `--noname` or `--name=false`. Of a repeated flag, the last counts.
 
 `--config FILE` reads the same names from YAML, along with Beam's and with
-[`sources`](records.md#mixtures). Flags win over it. A relative input or model path in it is looked for in
-the working folder, and then beside the file. A config or flag file may have 4 MiB, flag files may nest
-16 deep, and there may be 10,000 sources.
+[`sources`](records.md#mixtures). Flags win over it. A relative input or model path in it is
+looked for in the working folder, and then beside the file. A config or flag file may have 4 MiB,
+flag files may nest 16 deep, and there may be 10,000 sources.
 
-`plan`, `tokenize` and `train-tokenizer` take the flags of `run`, and pass over those that do not concern
-them, so one config serves all four.
+`plan`, `tokenize` and `train-tokenizer` take the flags of `run`, and pass over those that do not
+concern them, so one config serves all four.
 """
 
 

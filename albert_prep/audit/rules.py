@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from albert_prep.config import Recipe
-from albert_prep.jit import Int32s, Int64s, Scalar, helper, kernel
+from albert_prep.jit import Int32s, Int64s, Scalar, allocating_kernel, helper
 from albert_prep.records.manifest import SpecialIds
 from albert_prep.records.parsing import Arrays
 
@@ -242,7 +242,7 @@ def _check_labels(records: Columns, row: Scalar, rules: Rules) -> Scalar:
     return (label > (rules.frame != PACKED) or is_random > label) << _LABEL
 
 
-@kernel
+@allocating_kernel
 def _measure(records: Columns, rules: Rules, each: Measures) -> None:
     plain = np.empty(records.input_ids.shape[1], np.int32)
     for row in range(len(records.input_ids)):

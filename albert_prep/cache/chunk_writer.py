@@ -65,13 +65,16 @@ def row_groups(batches: Iterable[Documents]) -> Iterator[Documents]:
 def write_chunk(
     file: storage.Writer, name: str, first: Documents, more: Iterator[Documents], dtype: str
 ) -> Chunk:
-    """Writes the row group `first`, then groups from `more` until they end or the chunk is full."""
+    """Writes the row group `first`, then groups from `more` until they end or the chunk is full.
+
+    Their ids are uint32, whatever `dtype` they are stored as.
+    """
     compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION)
     index: list[IndexRow] = []
     entries, documents, tokens, size = [], 0, 0, 0
     group: Documents | None = first
     while group is not None:
-        data, row, entry = _encode_group(group, size, np.dtype(dtype).itemsize, compressor)
+        data, row, entry = _encode_group(group, size, compressor)
         file.write(data)
         index.append(row)
         entries.append(entry)
@@ -84,23 +87,21 @@ def write_chunk(
 
 
 def _encode_group(
-    group: Documents, start: int, width: int, compressor: zstandard.ZstdCompressor
+    group: Documents, start: int, compressor: zstandard.ZstdCompressor
 ) -> tuple[bytes, IndexRow, bytes]:
     """The bytes that go at offset `start`, and their entries in the index and in the footer."""
     data = b"" if start else parquet.MAGIC
     pages, bounds = [], []
-    columns = ((group.ids, group.offsets, width), (group.sentence_lengths, group.firsts, 4))
-    for values, offsets, size in columns:
-        body = parquet.page_body(values, offsets[:-1], size)
+    for values, offsets in ((group.ids, group.offsets), (group.sentence_lengths, group.firsts)):
+        body = parquet.page_body(values, offsets[:-1])
         frame = _compress(body.data, len(values), compressor)
         header, at = parquet.page_header(len(values), len(body), len(frame)), start + len(data)
-        pages.append(
-            parquet.Page(at, len(values), len(header) + len(body), len(header) + len(frame))
-        )
+        sizes = len(header) + len(body), len(header) + len(frame)
+        pages.append(parquet.Page(len(values), *sizes, at))
         data += header + frame
         bounds += [at + len(header), start + len(data)]
     row = IndexRow._make([len(group), pages[1].values, pages[0].values, *bounds, crc32(data)])
-    return data, row, parquet.row_group(len(group), pages)
+    return data, row, parquet.row_group(len(group), *pages)
 
 
 def _compress(body: memoryview, values: int, compressor: zstandard.ZstdCompressor) -> bytes:

@@ -4,13 +4,13 @@ Arrow takes five times as long to write these pages, and to read them, because i
 nesting to two levels for every token. The tests have Arrow read what is written here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from albert_prep.jit import Int64s
+from albert_prep.jit import Bytes, Int64s, kernel
 
 MAGIC = b"PAR1"
 COLUMNS = ("input_ids", "sentence_lengths")
@@ -23,16 +23,18 @@ _OPTIONAL, _REPEATED = 1, 2
 _RLE, _BYTE_STREAM_SPLIT = 3, 9
 _AS_LIST, _AS_INTEGER = 3, {"uint16": 12, "uint32": 13, "int32": 17}
 
+_HOLE = b"<hole>"
+
 Field = tuple[int, int, Any]  # a number, a type code, and an int or encoded bytes
 
 
 class Page(NamedTuple):
     """Where a column of one row group is. Both sizes include the page's header."""
 
-    start: int
     values: int
     plain_size: int
     stored_size: int
+    start: int
 
 
 def _varint(value: int) -> bytes:
@@ -48,9 +50,15 @@ def _struct(*fields: Field) -> bytes:
     out, last = [], 0
     for number, kind, value in fields:
         out.append(bytes([(number - last) << 4 | kind]))
-        out.append(_varint(value * 2) if kind in (_I32, _I64) else value)
+        out.append(_varint(value * 2) if isinstance(value, int) else value)
         last = number
     return b"".join([*out, b"\0"])
+
+
+def _template(encoded: bytes) -> Callable[..., bytes]:
+    """Puts integers where `encoded` has _HOLE, which is much faster than encoding it all again."""
+    pattern = encoded.replace(b"%", b"%%").replace(_HOLE, b"%b")
+    return lambda *values: pattern % tuple([_varint(2 * value) for value in values])
 
 
 def _list(kind: int, items: Sequence[bytes]) -> bytes:
@@ -62,23 +70,26 @@ def _text(text: str) -> bytes:
     return _varint(len(text)) + text.encode()
 
 
-def page_body(values: NDArray[Any], starts: Int64s, width: int) -> NDArray[np.uint8]:
-    """A page before compression. Rows start at `starts`, and values fit in `width` bytes."""
-    count = len(values)
-    continues = np.ones(count, np.uint8)
-    continues[starts] = 0
-    repetition = (
-        _varint(-(-count // 8) << 1 | 1) + np.packbits(continues, bitorder="little").tobytes()
-    )
-    definition = _varint(count << 1) + b"\3"  # one run: nothing is null or empty
-    levels = b"".join(len(part).to_bytes(4, "little") + part for part in (repetition, definition))
+def page_body(values: NDArray[Any], starts: Int64s) -> Bytes:
+    """A page before compression, of 32-bit values in rows that begin at `starts`."""
+    count, bitmap = len(values), -(-len(values) // 8)
+    run, definition = _varint(bitmap << 1 | 1), _varint(count << 1) + b"\3"  # nothing is null
+    before = (len(run) + bitmap).to_bytes(4, "little") + run
+    levels = before + b"\xff" * bitmap + len(definition).to_bytes(4, "little") + definition
     body = np.empty(len(levels) + 4 * count, np.uint8)
-    body[: len(levels)] = np.frombuffer(levels, np.uint8)
-    planes = body[len(levels) :].reshape(4, count)
-    for plane in range(width):
-        planes[plane] = values >> (8 * plane) if plane else values  # keeps the low byte
-    planes[width:] = 0
+    body.data[: len(levels)] = levels
+    _fill_page(values.view(np.uint32), starts, body[len(before) :], body[len(levels) :])
     return body
+
+
+@kernel
+def _fill_page(values: NDArray[np.uint32], starts: Int64s, continues: Bytes, planes: Bytes) -> None:
+    for start in starts:
+        continues[start >> 3] ^= 1 << (start & 7)
+    for byte in range(4):
+        plane, shift = planes[byte * len(values) :], np.uint32(8 * byte)
+        for i in range(len(values)):
+            plane[i] = values[i] >> shift
 
 
 def page_values(body: bytes, out: NDArray[Any]) -> None:
@@ -97,36 +108,41 @@ def page_starts(body: bytes, count: int) -> Int64s:
     return np.flatnonzero(np.unpackbits(~bits, count=count, bitorder="little"))
 
 
+def _column(name: str) -> bytes:
+    metadata = _struct(
+        (1, _I32, _INT32),
+        (2, _LIST, _list(_I32, [_varint(2 * _RLE), _varint(2 * _BYTE_STREAM_SPLIT)])),
+        (3, _LIST, _list(_BINARY, [_text(name), _text("list"), _text("element")])),
+        (4, _I32, _ZSTD),
+        *((number, _I64, _HOLE) for number in (5, 6, 7, 9)),  # as in Page
+    )
+    return _struct((2, _I64, 0), (3, _STRUCT, metadata))
+
+
+_ENCODINGS = ((2, _I32, _BYTE_STREAM_SPLIT), (3, _I32, _RLE), (4, _I32, _RLE))
+_PAGE_HEADER = _template(
+    _struct(
+        (1, _I32, _DATA_PAGE),
+        (2, _I32, _HOLE),
+        (3, _I32, _HOLE),
+        (5, _STRUCT, _struct((1, _I32, _HOLE), *_ENCODINGS)),
+    )
+)
+_ROW_GROUP = _template(
+    _struct(
+        (1, _LIST, _list(_STRUCT, list(map(_column, COLUMNS)))), (2, _I64, _HOLE), (3, _I64, _HOLE)
+    )
+)
+
+
 def page_header(values: int, plain_size: int, stored_size: int) -> bytes:
     """What precedes a compressed `page_body`."""
-    encodings = ((2, _I32, _BYTE_STREAM_SPLIT), (3, _I32, _RLE), (4, _I32, _RLE))
-    sizes = ((2, _I32, plain_size), (3, _I32, stored_size))
-    return _struct(
-        (1, _I32, _DATA_PAGE), *sizes, (5, _STRUCT, _struct((1, _I32, values), *encodings))
-    )
+    return _PAGE_HEADER(plain_size, stored_size, values)
 
 
-_ENCODINGS = _list(_I32, [_varint(2 * _RLE), _varint(2 * _BYTE_STREAM_SPLIT)])
-_PATHS = [_list(_BINARY, [_text(name), _text("list"), _text("element")]) for name in COLUMNS]
-
-
-def row_group(rows: int, pages: Sequence[Page]) -> bytes:
+def row_group(rows: int, ids: Page, lengths: Page) -> bytes:
     """A row group's entry in the footer."""
-    columns = []
-    for path, page in zip(_PATHS, pages, strict=True):
-        metadata = _struct(
-            (1, _I32, _INT32),
-            (2, _LIST, _ENCODINGS),
-            (3, _LIST, path),
-            (4, _I32, _ZSTD),
-            (5, _I64, page.values),
-            (6, _I64, page.plain_size),
-            (7, _I64, page.stored_size),
-            (9, _I64, page.start),
-        )
-        columns.append(_struct((2, _I64, 0), (3, _STRUCT, metadata)))
-    size = sum(page.plain_size for page in pages)
-    return _struct((1, _LIST, _list(_STRUCT, columns)), (2, _I64, size), (3, _I64, rows))
+    return _ROW_GROUP(*ids, *lengths, ids.plain_size + lengths.plain_size, rows)
 
 
 def footer(dtype: str, rows: int, row_groups: Sequence[bytes]) -> bytes:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from albert_prep.config import Recipe
-from albert_prep.jit import Int32s, Int64s, Scalar, UInt64s, helper, kernel
+from albert_prep.jit import Int32s, Int64s, Scalar, UInt64s, allocating_kernel, helper
 from albert_prep.loading import keys
 from albert_prep.loading.files import RecordSet
 from albert_prep.loading.keys import MASKED_SPANS, PERMUTED_SPANS
@@ -124,7 +124,7 @@ def _replace(true: Int32s, draws: UInt64s, rule: MaskRule) -> Int32s:
     return np.where(choice < BECOMES_MASK, rule.ids.mask or 0, other).astype(np.int32)
 
 
-@kernel
+@allocating_kernel
 def _mark_spans(
     kinds: Int32s,
     record_keys: UInt64s,

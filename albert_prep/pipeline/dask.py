@@ -10,7 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from albert_prep import storage
 from albert_prep.config import Settings
 from albert_prep.errors import AlbertPrepError, UsageError, needs_extra
-from albert_prep.pipeline import dataflow_options, graph, staging
+from albert_prep.pipeline import graph, staging
 from albert_prep.pipeline.failures import Interrupted, explain
 from albert_prep.pipeline.job import Job
 from albert_prep.pipeline.observer import Observer
@@ -26,8 +26,6 @@ with needs_extra("dask", "--runner=DaskRunner"):
 
 def check(settings: Settings, options: PipelineOptions) -> None:
     """Refuses, offline, what cannot work on a cluster."""
-    if dataflow_options.is_dry_run(options):
-        raise UsageError("--dry_run is for Dataflow. To see what a job would make, use plan.")
     cluster = options.view_as(DaskOptions)
     if bool(cluster.address) == bool(cluster.scheduler_file):
         raise UsageError(

@@ -16,13 +16,10 @@ from apache_beam.runners.runner import PipelineState
 from albert_prep.config import Settings
 from albert_prep.errors import AlbertPrepError, UsageError, needs_extra
 from albert_prep.pipeline import dataflow_options, graph, staging
-from albert_prep.pipeline.dataflow_options import is_dry_run
 from albert_prep.pipeline.failures import Interrupted, explain
 from albert_prep.pipeline.job import Job
 from albert_prep.pipeline.observer import Observer
 from albert_prep.sealed import digest
-
-__all__ = ["check", "dry_run", "is_dry_run", "run"]
 
 LONGEST_PAUSE = 10.0
 # The reason for a failure can reach the job's messages half a minute after its state changes.

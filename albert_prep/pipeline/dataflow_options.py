@@ -27,16 +27,6 @@ _UNSUPPORTED = (
     (GoogleCloudOptions, "update"),
     (GoogleCloudOptions, "template_location"),
 )
-_SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
-
-
-def is_dry_run(options: PipelineOptions) -> bool:
-    """Whether --dry_run is on. Beam itself would take any text for on, "False" too."""
-    value = options.view_as(TestOptions).dry_run
-    on = _SWITCH.get(str(value or False).lower())
-    if on is None:
-        raise UsageError(f"--dry_run={value} is neither True nor False. Give one of them.")
-    return on
 
 
 def check_paths(settings: Settings) -> None:

@@ -8,7 +8,8 @@ from albert_prep.cache.building import CacheJob, SplitTask, kind_of, split_tasks
 from albert_prep.cache.folder import Found
 from albert_prep.cache.ledger import TokenKind
 from albert_prep.config import Settings
-from albert_prep.pipeline import runners, sizing
+from albert_prep.errors import UsageError
+from albert_prep.pipeline import releases, runners, sizing
 from albert_prep.pipeline.job import MOST_SLOTS, Job, deal, write_plan
 from albert_prep.pipeline.observer import Observer
 from albert_prep.pipeline.preparation import Prepared, cache_folder
@@ -32,15 +33,20 @@ class Executor:
         if arguments or not self.is_local:
             runners.load_runner(self._module)  # which declares its options
             self._options = runners.beam_options(arguments)
+        if (
+            self._module != "dataflow"
+            and self._options is not None
+            and runners.is_dry_run(self._options)
+        ):
+            raise UsageError("--dry_run is for Dataflow. To see what a job would make, use plan.")
         if not self.is_local:
             runners.load_runner(self._module).check(settings, self._options)
 
     def try_dry_run(self) -> bool:
         """Builds the graph and returns True, if that is all that was asked for."""
-        runner: Any = None if self.is_local else runners.load_runner(self._module)
-        if not (hasattr(runner, "is_dry_run") and runner.is_dry_run(self._options)):
+        if not (self._options is not None and runners.is_dry_run(self._options)):
             return False
-        runner.dry_run(self._options, self._build_placeholder)
+        runners.load_runner(self._module).dry_run(self._options, self._build_placeholder)
         return True
 
     def run(self, prepared: Prepared, found: Found, dataset: DatasetJob | None) -> None:
@@ -78,7 +84,8 @@ class Executor:
         plan, pages = write_plan(cache, deal(tasks, cores or MOST_SLOTS))
         slots = self._writing_slots(dataset, input_bytes) if dataset else 0
         sources = tuple(prepared.inputs)
-        return Job(cache, sources, plan, pages, found.is_finished, dataset, slots, cores)
+        ours = () if self.is_local else releases.installed(prepared.tokenizer.spec.kind)
+        return Job(cache, sources, plan, pages, found.is_finished, dataset, slots, cores, ours)
 
     def _writing_slots(self, dataset: DatasetJob, input_bytes: int) -> int:
         if self.is_local:

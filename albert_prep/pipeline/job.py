@@ -44,6 +44,7 @@ class Job:
     dataset: DatasetJob | None
     writing_slots: int
     cores: int | None
+    releases: tuple[tuple[str, str], ...] = ()  # the submitter's, for remote workers to match
 
     @property
     def folders(self) -> list[str]:

@@ -27,6 +27,7 @@ _UNUSED = frozenset(
         "google.auth",
         "google.cloud",
         "pandas",
+        "pyarrow",
         "pymongo",
     }
 )

@@ -11,6 +11,7 @@ from albert_prep.parallel import usable_cores
 from albert_prep.pipeline import quick_import
 
 LOCAL = "local"
+_SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _MODULES = {"DirectRunner": LOCAL, "DataflowRunner": "dataflow", "DaskRunner": "dask"}
 
 
@@ -78,3 +79,14 @@ def local_choices(arguments: Sequence[str]) -> tuple[int, str | None]:
     given, _ = parser.parse_known_args(arguments)
     check_range("direct_num_workers", given.direct_num_workers, 0, 4096)
     return given.direct_num_workers or usable_cores(), given.direct_running_mode
+
+
+def is_dry_run(options: Any) -> bool:
+    """Whether --dry_run is on. Beam itself would take any text for on, "False" too."""
+    from apache_beam.options.pipeline_options import TestOptions
+
+    value = options.view_as(TestOptions).dry_run
+    on = _SWITCH.get(str(value or False).lower())
+    if on is None:
+        raise UsageError(f"--dry_run={value} is neither True nor False. Give one of them.")
+    return on

@@ -9,7 +9,7 @@ from albert_prep.cache import building
 from albert_prep.cache.building import SplitResult
 from albert_prep.cache.ledger import read_ledger
 from albert_prep.cache.reader import CacheReader
-from albert_prep.pipeline import channel
+from albert_prep.pipeline import channel, releases
 from albert_prep.pipeline.job import Job
 from albert_prep.records import dataset_folder
 from albert_prep.records.writing import ShardWriter, Written
@@ -22,6 +22,7 @@ _lock = threading.Lock()
 
 
 def _tokenizer(job: Job) -> Tokenizer:
+    releases.check(job.releases)
     with _lock:
         spec = _spec(job.cache.folder, tuple((job.cache.kind.tokenizer or {}).items()))
     return load_tokenizer(spec)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from albert_prep.config import Recipe
-from albert_prep.jit import Bytes, Int32s, Int64s, Scalar, helper, kernel, prefetch
+from albert_prep.jit import Bytes, Int32s, Scalar, helper, kernel, prefetch
 from albert_prep.records.drafts import A_LENGTH, A_START, B_LENGTH, B_START, IN_ORDER, KIND, RANDOM
-from albert_prep.records.example import Facts, Schema, put_record
+from albert_prep.records.example import Facts, Schema, Staging, put_record
 from albert_prep.records.features import features_of
 from albert_prep.records.manifest import SpecialIds
 from albert_prep.records.masks import MaskRules, Record, mask_record
@@ -44,8 +44,8 @@ class Encoder(NamedTuple):
         """The framed records, and each one's predictions. `first` is where they are in the cell."""
         out = np.empty(len(drafts) * self.schema.most_bytes(), np.uint8)
         predictions = np.empty(len(drafts), np.int32)
-        record, sizes = Record.of(int(self.schema.lengths[0])), np.zeros_like(self.schema.lengths)
-        size = _encode(self, tokens, drafts, key, first, record, sizes, out, predictions)
+        record, staging = Record.of(int(self.schema.lengths[0])), Staging.of(self.schema)
+        size = _encode(self, tokens, drafts, key, first, record, staging, out, predictions)
         return out[:size], predictions
 
 
@@ -92,7 +92,7 @@ def _encode(
     key: np.uint64,
     first: int,
     record: Record,
-    sizes: Int64s,
+    staging: Staging,
     out: Bytes,
     predictions: Int32s,
 ) -> int:
@@ -104,5 +104,5 @@ def _encode(
         predictions[i] = count = mask_record(encoder.masks, record, length, b_start)
         kind = drafts[i, KIND]
         facts = Facts(length, b_start, count, kind != IN_ORDER, kind == RANDOM)
-        at = put_record(encoder.schema, record, facts, sizes, out, at)
+        at = put_record(encoder.schema, record, facts, staging, out, at)
     return at

@@ -29,9 +29,8 @@ _ROLES = (
     "masked_lm_weights",
 )
 _IDS, _POSITIONS, _TRUE_IDS, _MASK, _SEGMENTS, _BOUNDARIES, _LABEL, _IS_RANDOM, _WEIGHTS = range(9)
-_NAME_BYTES = 24
-_EIGHT_ONES = np.uint64(0x0101010101010101)
-_TWO_FLOAT_ONES = np.uint64(0x3F8000003F800000)
+_NAME_BYTES, _HEADER_BYTES = 24, 56
+_FLOAT_ONES = np.array([[0, 0], [1, 0], [1, 1]], np.float32).view(np.uint64).ravel()
 
 
 class Schema(NamedTuple):
@@ -43,12 +42,13 @@ class Schema(NamedTuple):
     name_lengths: Int64s
     pad: int
     varints: UInt64s  # of every id and position, with the size in the top byte
+    ramp: Bytes  # ones, then as many zeros: a slice of it is any number of ones, then zeros
     crc_table: NDArray[np.uint32]
 
     @classmethod
     def of(cls, features: list[Feature], pad: int, vocab_size: int) -> "Schema":
         """The schema for these features."""
-        values = np.arange(max(vocab_size, features[0].length), dtype=np.int64)
+        length = features[0].length
         names = bytearray().join(f.stored.encode().ljust(_NAME_BYTES) for f in features)
         return cls(
             np.array([_ROLES.index(f.name) for f in features], np.int64),
@@ -56,7 +56,8 @@ class Schema(NamedTuple):
             np.frombuffer(names, np.uint8),
             np.array([len(f.stored) for f in features], np.int64),
             pad,
-            _varint_table(values),
+            _varint_table(np.arange(max(vocab_size, length), dtype=np.int64)),
+            np.repeat(np.array([1, 0], np.uint8), length + 8),
             CRC_TABLE,
         )
 
@@ -64,6 +65,27 @@ class Schema(NamedTuple):
         """The size that no record exceeds, with room for stores that run past its end."""
         widths = np.where((self.roles <= _TRUE_IDS) | (self.roles == _WEIGHTS), 5, 1)
         return int((widths * self.lengths + 64).sum()) + 64
+
+
+class Staging(NamedTuple):
+    """Working memory, by feature. Sizes precede what they measure, so varints wait here first.
+
+    A header is kept, and made again only when its feature's size has changed.
+    """
+
+    values: Bytes
+    sizes: Int64s
+    headers: Bytes
+    header_sizes: Int64s
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Staging":
+        """Room for any record of a schema."""
+        count, longest = len(schema.roles), int(schema.lengths.max())
+        values, headers = (
+            np.empty((count, n), np.uint8) for n in (5 * longest + 16, _HEADER_BYTES)
+        )
+        return cls(values, np.full(count, -1, np.int64), headers, np.zeros(count, np.int64))
 
 
 def _varint_table(values: Int64s) -> UInt64s:
@@ -108,80 +130,94 @@ def _wrapped(size: Scalar) -> Scalar:
 
 
 @helper
-def _payload_size(schema: Schema, record: Record, facts: Facts, feature: Scalar) -> Scalar:
+def _copy(source: Bytes, size: Scalar, out: Bytes, at: Scalar) -> None:
+    """Like all that writes here, it may run 7 bytes on, which whatever comes next covers."""
+    for i in range(0, size, 8):
+        store64(out, at + i, load64(source, i))
+
+
+@helper
+def _stage_values(
+    schema: Schema, record: Record, facts: Facts, feature: Scalar, out: Bytes
+) -> Scalar:
+    """Returns the size of a feature's values, and writes them to `out` if they are real varints."""
     role, length = schema.roles[feature], schema.lengths[feature]
     if role > _TRUE_IDS:
         return length * 4 if role == _WEIGHTS else length
     values = (record.ids, record.positions, record.true_ids)[role]
-    count = facts.length if role == _IDS else facts.predictions
-    size = (length - count) * (_size(schema.pad) if role == _IDS else 1)
+    count, at = facts.length if role == _IDS else facts.predictions, np.int64(0)
     for i in range(count):
-        size += _size(values[i])
-    return size
+        word = schema.varints[np.uint32(values[i])]
+        store64(out, at, word)
+        at += np.int64(word >> np.uint64(56))
+    pad = schema.pad if role == _IDS else 0
+    step, end = _size(pad), at + _size(pad) * (length - count)
+    word = schema.varints[pad] if step > 1 else np.uint64(pad) * np.uint64(0x0101010101010101)
+    while at < end:
+        store64(out, at, word)
+        at += step if step > 1 else 8
+    return end
 
 
 @helper
-def _fill(out: Bytes, start: Scalar, stop: Scalar, eight: Scalar) -> None:
-    """May run 7 bytes past `stop`, which whatever is written next covers."""
-    for at in range(start, stop, 8):
-        store64(out, at, eight)
+def _make_header(schema: Schema, feature: Scalar, size: Scalar, out: Bytes) -> Scalar:
+    """Writes all of a feature that precedes its values, and returns how long that is."""
+    name = schema.name_lengths[feature]
+    packed = _wrapped(size)
+    typed = _wrapped(packed)
+    at = _put_header(out, 0, 0x0A, _wrapped(name) + _wrapped(typed))
+    at = _put_header(out, at, 0x0A, name)
+    _copy(schema.names[feature * _NAME_BYTES :], _NAME_BYTES, out, at)
+    at = _put_header(out, at + name, 0x12, typed)
+    at = _put_header(out, at, 0x12 if schema.roles[feature] == _WEIGHTS else 0x1A, packed)
+    return _put_header(out, at, 0x0A, size)
 
 
 @helper
-def _put_payload(
-    schema: Schema, record: Record, facts: Facts, role: Scalar, out: Bytes, at: Scalar, end: Scalar
+def _put_fixed(
+    ramp: Bytes, record: Record, facts: Facts, role: Scalar, out: Bytes, at: Scalar, size: Scalar
 ) -> None:
-    if role <= _TRUE_IDS:
-        values = (record.ids, record.positions, record.true_ids)[role]
-        for i in range(facts.length if role == _IDS else facts.predictions):
-            word = schema.varints[np.uint32(values[i])]
-            store64(out, at, word)
-            at += np.int64(word >> np.uint64(56))
-        while role == _IDS and schema.pad and at < end:
-            store64(out, at, schema.varints[schema.pad])
-            at += _size(schema.pad)
-    elif role == _BOUNDARIES:
-        for i in range(0, facts.length, 8):
-            store64(out, at + i, load64(record.boundaries, i))
-        at += facts.length
-    elif role == _WEIGHTS:
-        _fill(out, at, at + 4 * facts.predictions, _TWO_FLOAT_ONES)
-        at += 4 * facts.predictions
-    elif role in (_MASK, _SEGMENTS):
-        ones = at + facts.b_start if role == _SEGMENTS else at
-        _fill(out, at, ones, np.uint64(0))
-        at += facts.length
-        _fill(out, ones, at, _EIGHT_ONES)
-    else:
+    """Writes a feature whose size never changes, in loops whose length the processor can learn."""
+    if role == _WEIGHTS:
+        for i in range(0, size, 8):
+            ones = min(2, max(0, facts.predictions - (i >> 2)))
+            store64(out, at + i, _FLOAT_ONES[ones])
+    elif role >= _LABEL:
         out[at] = facts.label if role == _LABEL else facts.is_random
-        at += 1
-    _fill(out, at, end, np.uint64(0))
+    elif role == _BOUNDARIES:
+        used = (len(ramp) >> 1) - facts.length
+        for i in range(0, size, 8):
+            store64(out, at + i, load64(ramp, used + i) & load64(record.boundaries, i))
+    else:
+        used = (len(ramp) >> 1) - facts.length
+        in_a = (len(ramp) >> 1) - (facts.b_start if role == _SEGMENTS else 0)
+        for i in range(0, size, 8):
+            store64(out, at + i, load64(ramp, used + i) ^ load64(ramp, in_a + i))
 
 
 @helper
 def put_record(
-    schema: Schema, record: Record, facts: Facts, sizes: Int64s, out: Bytes, start: Scalar
+    schema: Schema, record: Record, facts: Facts, staging: Staging, out: Bytes, start: Scalar
 ) -> Scalar:
-    """Writes a framed record at `out[start]` and returns its end. `sizes` is working memory."""
+    """Writes a framed record at `out[start]` and returns its end."""
     total = 0
-    for feature in range(len(schema.roles)):
-        sizes[feature] = _payload_size(schema, record, facts, feature)
-        value = _wrapped(_wrapped(_wrapped(sizes[feature])))
-        total += _wrapped(_wrapped(schema.name_lengths[feature]) + value)
+    for f in range(len(schema.roles)):
+        size = _stage_values(schema, record, facts, f, staging.values[f])
+        if size != staging.sizes[f]:
+            staging.sizes[f] = size
+            staging.header_sizes[f] = _make_header(schema, f, size, staging.headers[f])
+        total += staging.header_sizes[f] + size
     length = _wrapped(total)
     store64(out, start, np.uint64(length))
     store64(out, start + 8, masked_crc32c(out, start, 8, schema.crc_table))
     at = _put_header(out, start + 12, 0x0A, total)
-    for feature in range(len(schema.roles)):
-        role, name, size = schema.roles[feature], schema.name_lengths[feature], sizes[feature]
-        at = _put_header(out, at, 0x0A, _wrapped(name) + _wrapped(_wrapped(_wrapped(size))))
-        at = _put_header(out, at, 0x0A, name)
-        for i in range(0, _NAME_BYTES, 8):
-            store64(out, at + i, load64(schema.names, feature * _NAME_BYTES + i))
-        at = _put_header(out, at + name, 0x12, _wrapped(_wrapped(size)))
-        at = _put_header(out, at, 0x12 if role == _WEIGHTS else 0x1A, _wrapped(size))
-        at = _put_header(out, at, 0x0A, size)
-        _put_payload(schema, record, facts, role, out, at, at + size)
-        at += size
+    for f in range(len(schema.roles)):
+        _copy(staging.headers[f], _HEADER_BYTES, out, at)
+        at += staging.header_sizes[f]
+        if schema.roles[f] <= _TRUE_IDS:
+            _copy(staging.values[f], staging.sizes[f], out, at)
+        else:
+            _put_fixed(schema.ramp, record, facts, schema.roles[f], out, at, staging.sizes[f])
+        at += staging.sizes[f]
     store64(out, at, masked_crc32c(out, start + 12, length, schema.crc_table))
     return at + 4

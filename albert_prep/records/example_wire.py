@@ -9,7 +9,7 @@ of the message that holds it, and a position of -1 means that the bytes are malf
 
 import numpy as np
 
-from albert_prep.jit import Bytes, Int32s, Int64s, Scalar, helper, kernel, load64
+from albert_prep.jit import Bytes, Int32s, Int64s, Scalar, allocating_kernel, helper, load64
 
 NO_LIST, BYTES, FLOATS, INTEGERS = range(4)
 FINE, MALFORMED, MISSING, WRONG_TYPE, WRONG_LENGTH, TOO_BIG = range(6)
@@ -166,7 +166,7 @@ def _wanted(data: Bytes, start: Scalar, end: Scalar, names: Bytes, layout: Int64
     return -1
 
 
-@kernel
+@allocating_kernel
 def read_examples(
     data: Bytes, starts: Int64s, ends: Int64s, names: Bytes, layout: Int64s, out: Int32s
 ) -> tuple[int, int, int, int]:
@@ -207,7 +207,7 @@ def read_examples(
     return FINE, 0, 0, 0
 
 
-@kernel
+@allocating_kernel
 def list_entries(data: Bytes, start: int, end: int, entries: Int64s) -> int:
     """Notes the name's start and end, the kind and the length of an Example's first entries.
 

@@ -121,7 +121,7 @@ def _first(count: Scalar) -> Scalar:
 
 @helper
 def _list_flags(eight: Scalar, base: Scalar, out: Int32s, count: Scalar) -> Scalar:
-    """Appends `base` plus the number of each set flag to `out[:count]`, and returns the new count."""
+    """Appends `base` plus each set flag's number to `out[:count]`, and returns the new count."""
     row, twice = (eight * _GATHER) >> np.uint64(56), np.uint64(base) * np.uint64(0x100000001)
     for i in range(4):
         store64(out, count + 2 * i, _SET_BITS[row, i] + twice)

@@ -24,6 +24,7 @@ _OFFSET, _LENGTH, _FLAGS, _COMBINING_CLASS = range(4)
 _FILLED, _CONTEXTUAL, _BASE, _JOINER = 1, 2, 4, 8
 
 _CHARACTERS = 0x110000
+_IDEOGRAPHS = range(0x4E00, 0xA000)  # they have no case, no marks and no other spelling
 LONGEST_RESULT = 48  # bytes; U+FDFA, the longest, becomes 33
 
 
@@ -52,16 +53,18 @@ class CharTable:
             if entries[code, _FLAGS]:
                 return
             chars = [chr(c) for c in range(page.start, page.stop)]
-            texts = [self._rule(char) for char in chars]
+            is_inert = code in _IDEOGRAPHS  # most of the pages ever met
+            same = is_inert and self._rule(chars[0]) == chars[0]
+            texts = chars if same else [self._rule(char) for char in chars]
             encoded = [text.encode() for text in texts]
             lengths = np.array([len(data) for data in encoded])
             start, self._used = self._used, self._used + int(lengths.sum())
             results[start : self._used] = np.frombuffer(b"".join(encoded), np.uint8)
             entries[page, _OFFSET] = start + np.cumsum(lengths) - lengths
             entries[page, _LENGTH] = lengths
-            if self._composes:
+            if self._composes and not is_inert:
                 entries[page, _COMBINING_CLASS] = [unicodedata.combining(c) for c in chars]
-            flags = list(map(self._flags, chars, texts))
+            flags = _FILLED if is_inert else list(map(self._flags, chars, texts))
             entries[page, _FLAGS] = flags  # last, since other threads are reading
 
     def _flags(self, char: str, result: str) -> int:

@@ -1,5 +1,7 @@
 """SentencePiece models, with ALBERT's normalization and its rule for digits before commas."""
 
+import itertools
+import operator
 import threading
 from typing import Any
 
@@ -8,13 +10,14 @@ import sentencepiece
 
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.errors import AlbertPrepError
-from albert_prep.jit import Bytes, Int32s
+from albert_prep.jit import Int32s
 from albert_prep.tokenizer import model_proto as proto
 from albert_prep.tokenizer.base import Encoded, Tokenizer, flatten
 from albert_prep.tokenizer.char_table import CharTable
 from albert_prep.tokenizer.documents import offsets_of
+from albert_prep.tokenizer.model_arrays import Model
+from albert_prep.tokenizer.model_rules import has_rule_for_spaces, simple_bytes, unpack_rules
 from albert_prep.tokenizer.normalization import fold, for_sentencepiece
-from albert_prep.tokenizer.segmenters import Model, UInt32s
 from albert_prep.tokenizer.spec import TokenizerSpec
 from albert_prep.tokenizer.trie import ROOT, SECOND_ROOT, build_trie
 from albert_prep.tokenizer.vocabulary import SPACE_MARKED, Vocabulary
@@ -43,9 +46,10 @@ class SentencePieceTokenizer(Tokenizer):
                 f"SentencePiece cannot load {spec.origin}: {error}. If it is cut short, copy or "
                 "download it again."
             ) from None
-        self._types = np.array([piece.type for piece in self._proto.pieces])
-        self._scores = np.array([piece.score for piece in self._proto.pieces], np.float32)
-        self.vocabulary = self._read_vocabulary()
+        columns = map(operator.attrgetter("piece", "type", "score"), self._proto.pieces)
+        pieces, types, scores = zip(*columns, strict=True)
+        self._types, self._scores = np.array(types), np.array(scores, np.float32)
+        self.vocabulary = self._read_vocabulary(list(pieces))
         self.rewrites = self._digit_comma_rewrites()
         self._lock = threading.Lock()
         self._cache: WordCache | None = None
@@ -87,10 +91,10 @@ class SentencePieceTokenizer(Tokenizer):
     def _ids_of_type(self, *types: int) -> list[int]:
         return list(np.flatnonzero(np.isin(self._types, types)).tolist())
 
-    def _read_vocabulary(self) -> Vocabulary:
+    def _read_vocabulary(self, pieces: list[str]) -> Vocabulary:
         pad, eos = self._processor.pad_id(), self._processor.eos_id()
         return Vocabulary(
-            [piece.piece for piece in self._proto.pieces],
+            pieces,
             SPACE_MARKED,
             frozenset(self._ids_of_type(proto.UNKNOWN, proto.CONTROL, proto.UNUSED)),
             unk=self._processor.unk_id(),
@@ -110,62 +114,57 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _words_are_independent(self) -> bool:
         """Whether a line's ids are those of its words, one after another, near-ties aside."""
-        trainer, normalizer, pieces = self._proto.trainer, self._proto.normalizer, self._pieces()
+        trainer, normalizer = self._proto.trainer, self._proto.normalizer
+        pieces = self._pieces_of_type(proto.NORMAL, proto.USER_DEFINED)
         return bool(
             trainer.model_type == proto.UNIGRAM
             and not trainer.treat_whitespace_as_suffix
             and normalizer.add_dummy_prefix
             and normalizer.remove_extra_whitespaces
             and normalizer.escape_whitespaces
+            and not has_rule_for_spaces(unpack_rules(normalizer.precompiled_charsmap)[0])
             and "▁" in pieces  # else unknowns on both sides of a space would merge
-            and not any(piece.rfind("▁") > 0 for piece in pieces)
-            and not any(" " in symbol for symbol in self._symbols())
+            and "".join(pieces).count("▁") == sum(piece[0] == "▁" for piece in pieces)
+            and " " not in "".join(self._pieces_of_type(proto.USER_DEFINED))
             and self._scores[self._types == proto.NORMAL].max(initial=0) <= 0
         )
 
-    def _pieces(self) -> dict[str, int]:
-        """The pieces that text can match."""
-        pieces = self.vocabulary.pieces
-        return {pieces[i]: i for i in self._ids_of_type(proto.NORMAL, proto.USER_DEFINED)}
-
-    def _symbols(self) -> list[str]:
-        return [self.vocabulary.pieces[i] for i in self._ids_of_type(proto.USER_DEFINED)]
+    def _pieces_of_type(self, *types: int) -> list[str]:
+        return list(
+            itertools.compress(self.vocabulary.pieces, np.isin(self._types, types).tolist())
+        )
 
     def _make_cache(self) -> WordCache:
-        rules, pieces = self.spec.normalization, self._pieces()
+        rules = self.spec.normalization
         chars = CharTable(
             lambda char: " " if char.isspace() else fold(char, rules),
             composes=rules.keep_accents,
             lowers=rules.do_lower_case,
         )
-        scores = self._scores.copy()
-        unk_score = scores[self._types == proto.NORMAL].min() - np.float32(_UNKNOWN_PENALTY)
-        scores[self._types == proto.USER_DEFINED] = np.nan
+        own_rules, replacements = unpack_rules(self._proto.normalizer.precompiled_charsmap)
         fallback = range(256 if self._proto.trainer.byte_fallback else 0)
-        symbols = self._symbols()  # again under the second root, to shelter them from the rules
-        ids = [*pieces.values(), *(pieces[symbol] for symbol in symbols)]
-        roots = [ROOT] * len(pieces) + [SECOND_ROOT] * len(symbols)
         model = Model(
             False,
             chars.arrays,
-            build_trie([*pieces, *symbols], ids, roots),
+            self._make_trie(),
             self._processor.unk_id(),
-            scores,
-            float(unk_score),
-            *_unpack_rules(self._proto.normalizer.precompiled_charsmap),
+            float(self._scores[self._types == proto.NORMAL].min() - np.float32(_UNKNOWN_PENALTY)),
+            bool((self._types == proto.USER_DEFINED).any()),
+            own_rules,
+            replacements,
+            simple_bytes(own_rules, rules.do_lower_case),
             np.array([self._processor.piece_to_id(f"<0x{b:02X}>") for b in fallback], np.int32),
-            *_flat_rewrites(self.rewrites, len(scores)),
+            *_flat_rewrites(self.rewrites, len(self._types)),
         )
         return WordCache(model, chars, self.encode_plainly)
 
-
-def _unpack_rules(blob: bytes) -> tuple[UInt32s, Bytes]:
-    """A model's normalization is the trie's size in 4 bytes, the trie, then the replacements."""
-    if not blob:
-        return np.zeros(256, np.uint32), np.zeros(1, np.uint8)
-    end = 4 + int.from_bytes(blob[:4], "little")
-    replacements = np.frombuffer(bytearray(blob[end:] + b"\0"), np.uint8)
-    return np.frombuffer(blob[4:end], np.uint32).copy(), replacements
+    def _make_trie(self) -> Int32s:
+        groups = {ROOT: (proto.NORMAL, proto.USER_DEFINED), SECOND_ROOT: (proto.USER_DEFINED,)}
+        ids = [np.flatnonzero(np.isin(self._types, types)) for types in groups.values()]
+        pieces = [piece for types in groups.values() for piece in self._pieces_of_type(*types)]
+        scores = np.where(self._types == proto.USER_DEFINED, np.float32("nan"), self._scores)
+        roots, flat = np.repeat(list(groups), list(map(len, ids))), np.concatenate(ids)
+        return build_trie(pieces, flat, roots, scores[flat])
 
 
 def _flat_rewrites(rewrites: dict[int, list[int]], size: int) -> tuple[Int32s, Int32s]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from albert_prep import storage
@@ -36,10 +37,13 @@ class TokenizerSpec:
     normalization: Normalization = Normalization()
     origin: str = field(default="the tokenizer", compare=False)
 
+    @cached_property
+    def _sha256(self) -> str:
+        return hashlib.sha256(self.model).hexdigest()
+
     def describe(self) -> dict[str, Any]:
         """What ledgers and manifests record, and what fingerprints cover."""
-        digest = hashlib.sha256(self.model).hexdigest()
-        return {"kind": self.kind, "sha256": digest, **vars(self.normalization)}
+        return {"kind": self.kind, "sha256": self._sha256, **vars(self.normalization)}
 
     def takes_documents(self, needs_sentences: bool) -> bool:
         """Whether a document is encoded as it stands, and not a sentence at a time."""

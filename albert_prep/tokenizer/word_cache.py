@@ -25,7 +25,8 @@ from albert_prep.jit import (
     trailing_zeros,
 )
 from albert_prep.tokenizer.char_table import NO_ROOM, PLAIN_WAY, UNSEEN, CharTable
-from albert_prep.tokenizer.segmenters import Model, Scratch, UInt32s, make_scratch, segment
+from albert_prep.tokenizer.model_arrays import Model, Scratch, UInt32s
+from albert_prep.tokenizer.segmenters import segment
 
 # An entry is one 64-byte cache line: a 24-byte key (the word, then its length in the last
 # byte), the word's margin and cost as float32, up to 7 ids, and their number.
@@ -79,7 +80,7 @@ class WordCache:
         try:
             table, scratch = self._idle.get_nowait()
         except queue.Empty:
-            table, scratch = _make_table(_ENTRIES), make_scratch()
+            table, scratch = _make_table(_ENTRIES), Scratch.make()
         result = self._encode(batch, table, scratch)
         self._idle.put((table, scratch))
         return result

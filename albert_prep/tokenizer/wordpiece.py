@@ -9,8 +9,9 @@ from albert_prep.corpus.batch import TextBatch
 from albert_prep.errors import AlbertPrepError
 from albert_prep.tokenizer.base import Encoded, Tokenizer
 from albert_prep.tokenizer.char_table import CharTable
+from albert_prep.tokenizer.model_arrays import Model
 from albert_prep.tokenizer.normalization import for_wordpiece
-from albert_prep.tokenizer.segmenters import LONGEST_WORDPIECE_WORD, Model
+from albert_prep.tokenizer.segmenters import LONGEST_WORDPIECE_WORD
 from albert_prep.tokenizer.spec import TokenizerSpec
 from albert_prep.tokenizer.trie import ROOT, SECOND_ROOT, build_trie
 from albert_prep.tokenizer.vocabulary import CONTINUATION_MARKED, Vocabulary
@@ -79,10 +80,7 @@ class WordPieceTokenizer(Tokenizer):
     def _make_cache(self) -> WordCache:
         rules, known = self.spec.normalization, self.vocabulary.ids
         chars = CharTable(self.normalize, composes=rules.keep_accents, lowers=rules.do_lower_case)
-        roots = [SECOND_ROOT if piece.startswith("##") else ROOT for piece in known]
-        trie = build_trie([p.removeprefix("##") for p in known], list(known.values()), roots)
-        # The unigram fields are empty, of the same types, so that one compiled kernel serves both.
-        none = np.zeros(0, np.int32)
-        unigram = (none.view(np.float32), 0.0, none.view(np.uint32), none.view(np.uint8))
-        model = Model(True, chars.arrays, trie, self._unk, *unigram, none, none, none)
-        return WordCache(model, chars, self.encode_plainly)
+        roots = np.array([SECOND_ROOT if piece.startswith("##") else ROOT for piece in known])
+        ids, scores = np.array(list(known.values())), np.zeros(len(known), np.float32)
+        trie = build_trie([piece.removeprefix("##") for piece in known], ids, roots, scores)
+        return WordCache(Model(True, chars.arrays, trie, self._unk), chars, self.encode_plainly)

@@ -147,3 +147,16 @@ def test_what_has_no_tokens_is_counted(tiny_model, tokenizer_for):
     assert (len(documents), len(documents.sentence_lengths)) == (1, 2)
     assert (counts["skipped_no_tokens"], counts["sentences_without_tokens"]) == (1, 2)
     assert counts["unknown_tokens"] == documents.ids.tolist().count(1) > 0
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_fast"),
+    [("20 73\t78", False), ("65 20 73\t78", True), ("74 68\t64", True), ("61\t6F 20 6F", True)],
+)
+def test_a_model_with_rules_of_its_own(tokenizer_for, tmp_path, rule, is_fast):
+    (tmp_path / "rules.tsv").write_text(rule + "\n")
+    path = train_model(tmp_path / "m.model", normalization_rule_tsv=str(tmp_path / "rules.tsv"))
+    tokenizer, lines = tokenizer_for(spm_model_file=path), ["The sea", "a boat on the lock", "THE"]
+    plain = sentencepiece.SentencePieceProcessor(model_file=str(path))
+    assert tokenizer.encode_texts(lines) == [by_the_rules(plain, line) for line in lines]
+    assert (tokenizer.word_cache() is not None) == is_fast
