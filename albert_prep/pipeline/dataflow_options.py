@@ -20,6 +20,7 @@ from albert_prep import storage
 from albert_prep.config import Settings
 from albert_prep.errors import UsageError
 from albert_prep.pipeline import staging
+from albert_prep.pipeline.runners import is_dry_run
 
 _REQUIRED = {"project": "PROJECT_ID", "region": "us-central1", "temp_location": "gs://BUCKET/tmp"}
 _UNSUPPORTED = (

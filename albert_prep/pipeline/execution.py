@@ -44,10 +44,9 @@ class Executor:
 
     def try_dry_run(self) -> bool:
         """Builds the graph and returns True, if that is all that was asked for."""
-        if not (self._options is not None and runners.is_dry_run(self._options)):
-            return False
-        runners.load_runner(self._module).dry_run(self._options, self._build_placeholder)
-        return True
+        if self._is_dry_run:
+            runners.load_runner(self._module).dry_run(self._options, self._build_placeholder)
+        return self._is_dry_run
 
     def run(self, prepared: Prepared, found: Found, dataset: DatasetJob | None) -> None:
         """Does what is left to do in folders that have been claimed, and waits for it."""
