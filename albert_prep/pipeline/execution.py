@@ -33,11 +33,8 @@ class Executor:
         if arguments or not self.is_local:
             runners.load_runner(self._module)  # which declares its options
             self._options = runners.beam_options(arguments)
-        if (
-            self._module != "dataflow"
-            and self._options is not None
-            and runners.is_dry_run(self._options)
-        ):
+        self._is_dry_run = bool(arguments) and runners.is_dry_run(self._options)
+        if self._is_dry_run and self._module != "dataflow":
             raise UsageError("--dry_run is for Dataflow. To see what a job would make, use plan.")
         if not self.is_local:
             runners.load_runner(self._module).check(settings, self._options)
