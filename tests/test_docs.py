@@ -36,23 +36,21 @@ def execute(command, folder):
     return done.stdout
 
 
-@pytest.fixture(scope="module")
-def checkout(tmp_path_factory):
+@pytest.fixture
+def checkout(tmp_path):
     """A folder in which the README's quickstart has run."""
-    folder = tmp_path_factory.mktemp("checkout")
     for name in ("configs", "beam", "examples"):
-        shutil.copytree(ROOT / name, folder / name)
+        shutil.copytree(ROOT / name, tmp_path / name)
     quickstart = BLOCK.search(PAGES[0].read_text())[2].rpartition("&&")[2]
-    assert "Wrote" in execute(["sh", "-ec", quickstart], folder)
-    return folder
+    assert "Wrote" in execute(["sh", "-ec", quickstart], tmp_path)
+    return tmp_path
 
 
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
-def test_the_examples_run(page, checkout, tmp_path):
-    folder = shutil.copytree(checkout, tmp_path / "copy")
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run(page, checkout):
     for kind, program in (("sh", ["sh", "-ec"]), ("python", [sys.executable, "-c"])):
         if blocks := [code for language, code in runnable(page) if language == kind]:
-            execute([*program, "\n".join(blocks)], folder)
+            execute([*program, "\n".join(blocks)], checkout)
 
 
 def sketched_jobs():
@@ -63,7 +61,7 @@ def sketched_jobs():
                 yield from re.findall(pattern, code.replace("\\\n", " "), re.MULTILINE)
 
 
-@pytest.mark.parametrize("line", sketched_jobs(), ids=lambda line: line[:40])
+@pytest.mark.parametrize("line", list(sketched_jobs()), ids=lambda line: line[:40])
 def test_the_sketched_commands_have_valid_flags(line, monkeypatch):
     monkeypatch.chdir(ROOT)
     words = [word for word in shlex.split(line, comments=True) if not is_users_own(word)]

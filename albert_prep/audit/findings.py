@@ -96,15 +96,9 @@ def _of_records(s: Statistics, recipe: Recipe) -> Iterator[Finding]:
             f"The text spells out a special token {s.specials_in_text:,} time(s); each became the "
             "unknown piece. Remove them from the text, or check --sep_token and its kin.",
         )
+    yield from findings_of_labels(s, recipe)
     if s.records < _FEWEST_RECORDS:
         return
-    if s.label_1_share is not None and abs(s.label_1_share - 0.5) > _MOST_LABEL_SKEW:
-        yield Finding(
-            "lopsided_labels",
-            f"The labels are lopsided: {s.label_1_share:.0%} are 1. A document of one sentence can "
-            "only get a random second segment, so look for a blank line after every sentence. "
-            "Else use --split_sentences, --pairing=lossless or --objective=mlm.",
-        )
     if s.truncated_share and s.truncated_share > _MOST_TRUNCATED:
         yield Finding(
             "truncation",
@@ -117,6 +111,26 @@ def _of_records(s: Statistics, recipe: Recipe) -> Iterator[Finding]:
             "padding",
             f"{s.padding_share:.0%} of each record is padding, since documents are short. Lower "
             "--max_seq_length, or pack them with --objective=mlm.",
+        )
+
+
+def findings_of_labels(s: Statistics, recipe: Recipe) -> Iterator[Finding]:
+    """These alone can differ much between training and validation."""
+    if s.label_1_share is None:
+        return
+    if s.label_1_share == 0 and recipe.objective == "nsp":
+        yield Finding(
+            "no_negatives",
+            "Every label is 0, since next-sentence prediction found no other document to draw "
+            "from. Put blank lines between documents, raise --validation_fraction if this is the "
+            "validation split, or use --objective=sop.",
+        )
+    elif s.records >= _FEWEST_RECORDS and abs(s.label_1_share - 0.5) > _MOST_LABEL_SKEW:
+        yield Finding(
+            "lopsided_labels",
+            f"The labels are lopsided: {s.label_1_share:.0%} are 1. A document of one sentence can "
+            "only get a random second segment, so look for a blank line after every sentence. "
+            "Else use --split_sentences, --pairing=lossless or --objective=mlm.",
         )
 
 

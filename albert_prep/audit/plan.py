@@ -108,7 +108,7 @@ def make_plan(
         sources=sources,
         findings=[
             *short,
-            *_mostly_unknown(sources, trials),
+            *_of_trials(sources, trials),
             *findings_of({source.name: source.statistics for source in sources}, recipe),
         ],
     )
@@ -133,15 +133,19 @@ def _run_trials(
     return trials
 
 
-def _mostly_unknown(sources: list[SourcePlan], trials: list[Trial]) -> Iterator[Finding]:
+def _of_trials(sources: list[SourcePlan], trials: list[Trial]) -> Iterator[Finding]:
     for source, trial in zip(sources, trials, strict=True):
+        name = source.name if len(sources) > 1 else None
+        if not trial.read["tokens"]:  # not hopeless: a sample can miss the little that there is
+            advice = "Check --input_file, and --input_format and --text_field."
+            yield Finding("no_text", f"The sample holds no text. {advice}", name)
         if trial.unknown_text_share > 0.5:
             yield Finding(
                 "mostly_unknown",
                 f"{trial.unknown_text_share:.0%} of the text is unknown to the tokenizer, so a "
                 "model would learn little from it. Give a --spm_model_file for this language, or "
                 "train one with --vocab_size.",
-                source.name if len(sources) > 1 else None,
+                name,
                 hopeless=True,
             )
 

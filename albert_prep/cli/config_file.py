@@ -109,8 +109,8 @@ class _Reader:
         return os.path.join(folder, path)
 
     def _sources(self, node: yaml.Node) -> list[dict[str, Any]]:
-        if isinstance(node.value, list) and len(node.value) > MAX_SOURCES:
-            raise UsageError(f"{self._where(node)}: a config may have {MAX_SOURCES:,} sources.")
+        if isinstance(node.value, list) and not 1 <= len(node.value) <= MAX_SOURCES:
+            raise UsageError(f"{self._where(node)}: give from 1 to {MAX_SOURCES:,} sources.")
         if isinstance(node, yaml.SequenceNode):
             return [self._source(item) for item in node.value]
         return [{"name": name} | self._source(item, name) for name, _, item in self._entries(node)]

@@ -175,7 +175,7 @@ COMPATIBILITY = [
     Flag("input_file_mode", "text", "MODE", "No effect. Nor have absl's logging flags."),
     Flag("logtostderr", "bool"),
     Flag("alsologtostderr", "bool"),
-    Flag("verbosity", "text"),
+    *(Flag(name, "text") for name in ("verbosity", "v", "stderrthreshold", "log_dir")),
 ]
 
 RUN: Groups = {

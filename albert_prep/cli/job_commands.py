@@ -134,6 +134,6 @@ def train(arguments: Sequence[str]) -> int:
         wanted = training_cache.training_plan(
             settings, settings.training, settings.recipe.random_seed
         )
-        train_tokenizer(inputs, wanted).save(folder)
+        storage.write_bytes(model, train_tokenizer(inputs, wanted).model)
     say(f"Wrote {model}. It carries its normalization: give it as --spm_model_file.")
     return 0

@@ -1,9 +1,10 @@
 """What a finished or planned job looks like in words."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from albert_prep.audit import statistics
-from albert_prep.audit.findings import Finding, describe_skipped, findings_of
+from albert_prep.audit.findings import Finding, describe_skipped, findings_of, findings_of_labels
 from albert_prep.audit.plan import Plan
 from albert_prep.audit.statistics import Statistics
 from albert_prep.audit.words import share_in_words, size_in_words, time_in_words
@@ -77,6 +78,9 @@ def show_dataset(manifest: Manifest) -> None:
     if len(manifest.sources) > 1:
         say("\n" + _mixture(manifest))
     warn(findings_of(statistics.of_sources(manifest), recipe))
+    if "validation" in manifest.splits:
+        found = findings_of_labels(statistics.of_dataset(manifest, "validation"), recipe)
+        warn(replace(finding, source="validation") for finding in found)
 
 
 def _mixture(manifest: Manifest) -> str:

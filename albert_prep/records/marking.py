@@ -28,7 +28,8 @@ class Marker(NamedTuple):
         starts = word_starts(vocabulary)
         table = np.arange(len(vocabulary), dtype=np.int32) * 2 + starts.kinds
         table[starts.kinds == BY_NEXT_BYTE] = _LOOK_AHEAD
-        roles = (ids.cls, ids.sep, ids.mask, vocabulary.role("pad"))
+        mask = vocabulary.role("mask") if ids.mask is None else ids.mask  # for a trainer that masks
+        roles = (ids.cls, ids.sep, mask, vocabulary.role("pad"))
         table[[i for i in roles if i is not None]] = _FORBIDDEN
         return cls(table, starts, -1 if ids.unk is None else ids.unk)
 

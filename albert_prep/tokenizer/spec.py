@@ -49,22 +49,26 @@ class TokenizerSpec:
         """Whether a document is encoded as it stands, and not a sentence at a time."""
         return self.kind == "huggingface" and not needs_sentences
 
-    def save(self, folder: str, scratch: str | None = None) -> None:
-        """Writes the model and its settings into `folder`."""
-        storage.write_bytes(storage.join(folder, MODEL_FILES[self.kind]), self.model, scratch)
-        settings = json.dumps(self.describe(), indent=2) + "\n"
-        storage.write_bytes(storage.join(folder, SETTINGS_FILE), settings.encode(), scratch)
-
     def keep_in(self, root: str, scratch: str | None = None) -> None:
         """Makes sure that the cache or dataset `root` has this tokenizer, and no other."""
-        folder = storage.join(root, FOLDER)
-        settings = storage.join(folder, SETTINGS_FILE)
+        model = storage.join(root, FOLDER, MODEL_FILES[self.kind])
+        settings = storage.join(root, FOLDER, SETTINGS_FILE)
+        is_users_own = not storage.stat(settings) and storage.stat(model)
+        if is_users_own and storage.read_bytes(model) != self.model:
+            raise AlbertPrepError(
+                f"{model} is another tokenizer, and this job keeps a copy of its own there. Move "
+                "it away, or choose another folder."
+            )
         with suppress(AlbertPrepError, ValueError, LookupError, TypeError):
             old = self.load(root, json.loads(storage.read_bytes(settings)))
             if old == self:
                 return
             storage.remove(old.origin)
-        self.save(folder, scratch)
+        # The settings go first, since they are what marks the model as our copy.
+        storage.write_bytes(
+            settings, (json.dumps(self.describe(), indent=2) + "\n").encode(), scratch
+        )
+        storage.write_bytes(model, self.model, scratch)
 
     @classmethod
     def load(cls, root: str, description: dict[str, Any]) -> "TokenizerSpec":

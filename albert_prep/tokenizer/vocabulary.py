@@ -15,7 +15,7 @@ ROLE_SPELLINGS = {
     "sep": ("[SEP]", "<sep>", "</s>"),
     "mask": ("[MASK]", "<mask>"),
     "pad": ("<pad>", "[PAD]", "<|pad|>", "<|padding|>"),
-    "eos": ("</s>", "<|endoftext|>", "<|end_of_text|>", "<eos>", "[EOS]"),
+    "eos": ("<|endoftext|>", "<|end_of_text|>", "<eos>", "</s>", "[EOS]"),
 }
 
 
@@ -47,7 +47,9 @@ class Vocabulary:
         if name in ("cls", "sep") and "<mask>" not in self.ids:
             # Nearly every SentencePiece model has <s> and </s>; only RoBERTa's kind means these.
             spellings = spellings[:-1]
-        return next((self.ids[piece] for piece in spellings if piece in self.ids), None)
+        found = [self.ids[piece] for piece in spellings if piece in self.ids]
+        # Some vocabularies have "</s>" as an ordinary piece, for HTML, beside their real end token.
+        return next(iter([i for i in found if i in self.special] or found), None)
 
     def special_pieces(self) -> dict[str, int]:
         """The special pieces and their ids."""

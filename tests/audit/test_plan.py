@@ -69,3 +69,14 @@ def test_a_run_stops_when_the_disk_has_no_room(cli, tiny_model, tmp_path, monkey
     refused = cli("run", **job)
     assert refused.status == 1 and "has 100.0 kB free. Lower --dupe_factor" in refused.err
     assert cli("run", dupe_factor=1, **job).status == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "code"), [(" \n\n", "no_text"), ("the sea\n" * 99, "no_negatives")]
+)
+def test_what_a_run_would_refuse_is_found(cli, tiny_model, tmp_path, text, code):
+    (tmp_path / "a.txt").write_text(text)
+    result = cli(
+        "plan", "--json", input_file=tmp_path / "a.txt", spm_model_file=tiny_model, objective="nsp"
+    )
+    assert code in [finding["code"] for finding in json.loads(result.out)["findings"]]

@@ -24,6 +24,7 @@ FILES = {
     "vocab.txt": b"[PAD]\n[UNK]\nthe\n",
     "key.yaml": b"ngram: 2\ndupe_facter: 3\n",
     "value.yaml": b"\nngram: two\n",
+    "empty.yaml": b"sources: []\n",
     "twice.yaml": b"ngram: 2\nngram: 3\n",
     "broken.yaml": b"ngram: [2\nx: y: z\n",
     "deep.yaml": b"ngram: " + b"[" * 5000,
@@ -74,6 +75,7 @@ FILES = {
             "key.yaml, line 2: there is no key dupe_facter. Did you mean dupe_factor?",
         ),
         ({"config": "value.yaml"}, 2, "value.yaml, line 2: --ngram=two"),
+        ({"config": "empty.yaml"}, 2, "line 1: give from 1 to 10,000 sources"),
         ({"config": "twice.yaml"}, 2, "line 2: ngram is set twice"),
         ({"config": "broken.yaml"}, 2, "broken.yaml, line 2: this is not valid YAML"),
         ({"config": "deep.yaml"}, 2, "nests too deeply"),
@@ -114,6 +116,7 @@ def test_albert_s_command_line_with_the_model_from_the_hub(cli, published, tmp_p
             "--dupe_factor=1",
             "--masked_lm_prob=0.15",
             "--input_file_mode=r",
+            "--v=1",
         ],
         "--max_predictions_per_seq=38",
     )
@@ -156,3 +159,22 @@ def test_warnings_name_the_flag_to_change(cli, job, tmp_path, documents, flags, 
     )
     assert result.status == 0
     assert any(line.startswith("Warning") and words in line for line in result.err.splitlines())
+
+
+def test_a_validation_split_with_no_negatives_is_called_out(cli, job, published):
+    job |= {"spm_model_file": published("albert"), "max_seq_length": 32}
+    result = cli("run", objective="nsp", validation_fraction=0.08, **job)
+    assert read_manifest("out").splits["validation"].counts["corpus"]["documents"] == 1
+    assert "Warning: validation: Every label is 0" in result.err
+
+
+def test_a_user_s_own_model_in_the_output_folder_is_left_alone(cli, job, tmp_path):
+    assert (
+        cli("train-tokenizer", input_file=SAMPLE, vocab_size=400, output_dir="out/tokenizer").status
+        == 0
+    )
+    model = tmp_path / "out" / "tokenizer" / "spiece.model"
+    before, result = model.read_bytes(), cli("run", "--overwrite", **job)
+    assert result.status == 1 and "is another tokenizer" in result.err
+    assert cli("run", **(job | {"spm_model_file": model})).status == 0
+    assert model.read_bytes() == before

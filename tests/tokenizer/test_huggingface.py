@@ -6,8 +6,9 @@ import pytest
 import tokenizers
 
 from albert_prep import TokenCache
+from albert_prep.tokenizer.vocabulary import BYTE_LEVEL, Vocabulary
 from tests.commands import succeed
-from tests.data import MANY_SCRIPTS, cached_documents, read_split
+from tests.data import MANY_SCRIPTS, cached_documents, read_split, write_corpus
 
 TEXTS = ["  Two  spaces,\n\nand a Blank line.\t\n", "Ends <|endoftext|> <mask> here", *MANY_SCRIPTS]
 
@@ -66,3 +67,17 @@ def test_masked_objectives_use_the_model_s_own_specials(
     assert not np.isin(ids[:, 1:][used[:, 1:]], [0, 1]).any()
     assert 0.1 < (ids == mask).sum() / used.sum() < 0.14
     assert 0.02 < (records["token_boundary"][used] == 0).mean() < 0.35
+
+
+def test_an_ordinary_piece_is_not_taken_for_the_end_token():
+    vocabulary = Vocabulary(["a", "<eos>", "</s>"], BYTE_LEVEL, special=frozenset([2]))
+    assert vocabulary.role("eos") == 2
+    assert Vocabulary(["</s>", "<|endoftext|>"], BYTE_LEVEL, frozenset([1])).role("eos") == 1
+
+
+def test_unmasked_records_hold_no_mask_token_from_the_text(published, make_dataset, tmp_path):
+    corpus = write_corpus(tmp_path / "a.txt", [["Fill the <mask> here."]])
+    flags = {"objective": "mlm", "masked_lm_prob": 0, "dupe_factor": 1}
+    folder = make_dataset(input_file=corpus, tokenizer_file=published("roberta.json"), **flags)
+    ids = read_split(folder)["input_ids"][0].tolist()
+    assert 50264 not in ids and ids.count(3) == 1
