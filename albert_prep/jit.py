@@ -128,6 +128,18 @@ def _prefetch(_: Any, data: Any, at: Any) -> Any:
     return types.void(data, types.int64), generate
 
 
+def _places_of(_: Any, data: Any, at: Any, byte: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+        address = _address(context, builder, signature, arguments, 8)
+        found = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        first = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
+        wanted = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 64)(None))
+        return builder.bitcast(builder.icmp_unsigned("==", found, wanted), ir.IntType(64))
+
+    return types.uint64(data, types.int64, types.uint8), generate
+
+
 def _trailing_zeros(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
@@ -147,5 +159,7 @@ def _count_ones(_: Any, value: Any) -> Any:
 load64: Callable[[NDArray[Any], Scalar], Scalar] = intrinsic(_load64)
 store64: Callable[[NDArray[Any], Scalar, Scalar], None] = intrinsic(_store64)
 prefetch: Callable[[NDArray[Any], Scalar], None] = intrinsic(_prefetch)
+# places_of(array, i, byte) has bit k set if array[i + k] is that byte, for k under 64.
+places_of: Callable[[Bytes, Scalar, Scalar], Scalar] = intrinsic(_places_of)
 trailing_zeros: Callable[[Scalar], Scalar] = intrinsic(_trailing_zeros)
 count_ones: Callable[[Scalar], Scalar] = intrinsic(_count_ones)

@@ -233,7 +233,7 @@ def finished_ledger(job: CacheJob) -> Ledger | None:
 
 
 def _mended(folder: str, old: CachedSource, made: SplitResult | None) -> CachedSource:
-    """A kept source, with any chunks made again, whose bytes may vary with pyarrow's release."""
+    """A kept source, with any chunks made again, whose bytes may vary with zstd's release."""
     chunks = {chunk.path: chunk for chunk in [*old.chunks, *(made.chunks if made else [])]}
     mended = sorted(chunks.values())
     if [chunk[:3] for chunk in mended] != [chunk[:3] for chunk in old.chunks]:

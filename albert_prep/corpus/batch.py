@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# Kernels load whole machine words, so they may look this far past the last sentence.
-PADDING = 32
+# Kernels load many bytes at once, so they may look this far past the last sentence.
+PADDING = 64
 
 
 @dataclass(frozen=True)

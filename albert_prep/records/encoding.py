@@ -36,13 +36,13 @@ class Encoder(NamedTuple):
     @property
     def batch_size(self) -> int:
         """How many drafts to encode in one call."""
-        return max(1, _BUFFER_BYTES // self.schema.most_bytes())
+        return max(1, _BUFFER_BYTES // self.schema.most_bytes)
 
     def encode(
         self, tokens: Int32s, drafts: Int32s, key: np.uint64, first: int
     ) -> tuple[Bytes, Int32s]:
         """The framed records, and each one's predictions. `first` is where they are in the cell."""
-        out = np.empty(len(drafts) * self.schema.most_bytes(), np.uint8)
+        out = np.empty(len(drafts) * self.schema.most_bytes, np.uint8)
         predictions = np.empty(len(drafts), np.int32)
         record, staging = Record.of(int(self.schema.lengths[0])), Staging.of(self.schema)
         size = _encode(self, tokens, drafts, key, first, record, staging, out, predictions)

@@ -44,27 +44,27 @@ class Schema(NamedTuple):
     varints: UInt64s  # of every id and position, with the size in the top byte
     ramp: Bytes  # ones, then as many zeros: a slice of it is any number of ones, then zeros
     crc_table: NDArray[np.uint32]
+    most_bytes: int  # of a record, with room for stores that run past its end
 
     @classmethod
     def of(cls, features: list[Feature], pad: int, vocab_size: int) -> "Schema":
         """The schema for these features."""
         length = features[0].length
         names = bytearray().join(f.stored.encode().ljust(_NAME_BYTES) for f in features)
+        roles = np.array([_ROLES.index(f.name) for f in features], np.int64)
+        lengths = np.array([f.length for f in features], np.int64)
+        widths = np.where((roles <= _TRUE_IDS) | (roles == _WEIGHTS), 5, 1)
         return cls(
-            np.array([_ROLES.index(f.name) for f in features], np.int64),
-            np.array([f.length for f in features], np.int64),
+            roles,
+            lengths,
             np.frombuffer(names, np.uint8),
             np.array([len(f.stored) for f in features], np.int64),
             pad,
             _varint_table(np.arange(max(vocab_size, length), dtype=np.int64)),
             np.repeat(np.array([1, 0], np.uint8), length + 8),
             CRC_TABLE,
+            int((widths * lengths + 64).sum()) + 64,
         )
-
-    def most_bytes(self) -> int:
-        """The size that no record exceeds, with room for stores that run past its end."""
-        widths = np.where((self.roles <= _TRUE_IDS) | (self.roles == _WEIGHTS), 5, 1)
-        return int((widths * self.lengths + 64).sum()) + 64
 
 
 class Staging(NamedTuple):

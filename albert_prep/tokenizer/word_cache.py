@@ -22,15 +22,15 @@ from albert_prep.jit import (
     load64,
     prefetch,
     store64,
-    trailing_zeros,
 )
 from albert_prep.tokenizer.char_table import NO_ROOM, PLAIN_WAY, UNSEEN, CharTable
 from albert_prep.tokenizer.model_arrays import Model, Scratch, UInt32s
 from albert_prep.tokenizer.segmenters import segment
+from albert_prep.tokenizer.word_keys import ENTRY, KEY_BYTES, Words, find_words, make_keys
 
-# An entry is one 64-byte cache line: a 24-byte key (the word, then its length in the last
-# byte), the word's margin and cost as float32, up to 7 ids, and their number.
-_KEY_BYTES, _MOST_IDS = 23, 7
+# An entry is one 64-byte cache line: a 24-byte key, the word's margin and cost as float32, up to
+# 7 ids, and their number.
+_MOST_IDS = 7
 _MARGIN, _COST, _IDS, _COUNT = 6, 7, 8, 15  # in 4-byte steps
 _ENTRIES = 1 << 19  # 32 MB a thread; the commonest half million words are nearly all of a corpus
 
@@ -39,31 +39,19 @@ _ENTRIES = 1 << 19  # 32 MB a thread; the commonest half million words are nearl
 _ROUNDING = 2.0**-22
 _COST_ALLOWANCE = 32.0  # for the scores of user-defined symbols, which the cost leaves out
 
-_WORDS_AHEAD = 32
-_ENTRY, _NEXT = 3, 4  # after a word's key in `_Table.words`: its entry, and where the next starts
-
-_ONES = np.uint64(0x0101010101010101)
-# By a word's length. 24 stands for any longer word, whose key is never in the table.
-_KEY_MASKS = np.array(
-    [[(1 << 8 * min(8, max(0, min(n, 23) - 8 * k))) - 1 for k in range(3)] for n in range(25)],
-    np.uint64,
-)
-
 
 class _Table(NamedTuple):
-    """Three views of the same entries, and the words that are about to be looked up."""
+    """Three views of the same entries."""
 
     wide: UInt64s
     narrow: UInt32s
     floats: NDArray[np.float32]
-    words: UInt64s
 
 
 def _make_table(entries: int) -> _Table:
     memory = np.zeros((entries + 1) * 64, np.uint8)
     memory = memory[-memory.ctypes.data % 64 :][: entries * 64]
-    views = memory.view(np.uint64), memory.view(np.uint32), memory.view(np.float32)
-    return _Table(*views, np.zeros(_WORDS_AHEAD * 8, np.uint64))
+    return _Table(memory.view(np.uint64), memory.view(np.uint32), memory.view(np.float32))
 
 
 class WordCache:
@@ -73,27 +61,27 @@ class WordCache:
         self, model: Model, chars: CharTable, plain: Callable[[str], Sequence[int]]
     ) -> None:
         self._model, self._chars, self._plain = model, chars, plain
-        self._idle: queue.SimpleQueue[tuple[_Table, Scratch]] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[tuple[_Table, Words, Scratch]] = queue.SimpleQueue()
 
     def encode(self, batch: TextBatch) -> tuple[UInt32s, Int32s]:
         """All ids of the batch, and how many each sentence has."""
         try:
-            table, scratch = self._idle.get_nowait()
+            memory = self._idle.get_nowait()
         except queue.Empty:
-            table, scratch = _make_table(_ENTRIES), Scratch.make()
-        result = self._encode(batch, table, scratch)
-        self._idle.put((table, scratch))
+            memory = _make_table(_ENTRIES), Words.make(), Scratch.make()
+        result = self._encode(batch, memory)
+        self._idle.put(memory)
         return result
 
-    def _encode(self, batch: TextBatch, table: _Table, work: Scratch) -> tuple[UInt32s, Int32s]:
+    def _encode(
+        self, batch: TextBatch, memory: tuple[_Table, Words, Scratch]
+    ) -> tuple[UInt32s, Int32s]:
         text = (batch.data, batch.starts, batch.ends)
         lengths = np.empty(len(batch.starts), np.int32)
         ids = np.empty(batch.text_bytes // 2 + 1024, np.uint32)
         line = used = 0
         while True:
-            line, used, code = _encode_lines(
-                self._model, table, work, *text, ids, lengths, line, used
-            )
+            line, used, code = _encode_lines(self._model, *memory, *text, ids, lengths, line, used)
             if line == len(lengths):
                 return ids[:used], lengths
             if code <= UNSEEN:
@@ -115,61 +103,38 @@ def _grown(ids: UInt32s, used: int, extra: int) -> UInt32s:
 
 
 @helper
-def _before_space(eight: Scalar) -> Scalar:
-    """How many of 8 bytes come before the first space."""
-    eight ^= _ONES << np.uint64(5)
-    return trailing_zeros((eight - _ONES) & ~eight & (_ONES << np.uint64(7))) >> 3
+def _holds(wide: UInt64s, entry: Scalar, keys: UInt64s, key: Scalar) -> Scalar:
+    differs = load64(wide, entry) ^ load64(keys, key)
+    differs |= load64(wide, entry + 1) ^ load64(keys, key + 1)
+    return (differs | load64(wide, entry + 2) ^ load64(keys, key + 2)) == 0
 
 
 @helper
-def _read_words(table: _Table, data: Bytes, at: Scalar, end: Scalar) -> Scalar:
-    """Notes the keys of the next words, starts fetching their entries, and returns how many.
-
-    Most of a lookup is the wait for memory. This way the waits for many words overlap.
-    """
-    words, count = table.words, 0
-    while at < end and count < _WORDS_AHEAD:
-        a, b, c = load64(data, at), load64(data, at + 8), load64(data, at + 16)
-        in_a, in_b = _before_space(a), _before_space(b)
-        length = min(end - at, in_a + (in_a >> 3) * (in_b + (in_b >> 3) * _before_space(c)))
-        size = np.uint64(length)
-        a, b = a & _KEY_MASKS[size, 0], b & _KEY_MASKS[size, 1]
-        c = (c & _KEY_MASKS[size, 2]) | ((size + np.uint64(1)) << np.uint64(56))
-        hashed = a ^ (b * np.uint64(0xC2B2AE3D27D4EB4F)) ^ (c * np.uint64(0x165667B19E3779F9))
-        hashed = (hashed ^ (hashed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-        entry = (hashed >> np.uint64(32)) & np.uint64(len(table.wide) - 16)
-        prefetch(table.wide, np.int64(entry))
-        while length > _KEY_BYTES and at + length < end and data[at + length] != 32:
-            length += 1
-        at += length + 1
-        row = words[count * 8 :]
-        row[0], row[1], row[2], row[_ENTRY], row[_NEXT] = a, b, c, entry, at
-        count += 1
-    return count
+def _fetch_seconds(wide: UInt64s, keys: UInt64s, count: Scalar) -> None:
+    """Starts fetching the second entry of each pair whose first looks like another word's."""
+    for word in range(count):
+        entry = np.int64(load64(keys, 4 * word + ENTRY))
+        prefetch(wide, entry + 8 * (load64(wide, entry) != load64(keys, 4 * word)))
 
 
 @helper
-def _holds(wide: UInt64s, entry: Scalar, key: UInt64s) -> Scalar:
-    a, b, c = load64(wide, entry), load64(wide, entry + 1), load64(wide, entry + 2)
-    return ((a ^ key[0]) | (b ^ key[1]) | (c ^ key[2])) == 0
-
-
-@helper
-def _promote(wide: UInt64s, entry: Scalar, key: UInt64s) -> Scalar:
+def _promote(wide: UInt64s, entry: Scalar, keys: UInt64s, key: Scalar) -> Scalar:
     """Whether the second entry of a pair holds the key. If so, the two change places.
 
     New words replace only the second, so a stream of rare words cannot push out a common one.
     """
-    if not _holds(wide, entry + 8, key):
+    if not _holds(wide, entry + 8, keys, key):
         return False
     for i in range(entry, entry + 8):
-        wide[i], wide[i + 8] = wide[i + 8], wide[i]
+        first = load64(wide, i)
+        store64(wide, i, load64(wide, i + 8))
+        store64(wide, i + 8, first)
     return True
 
 
 @helper
 def _remember(table: _Table, key: UInt64s, work: Scratch, ids: UInt32s, count: Scalar) -> None:
-    entry = np.int64(key[_ENTRY])
+    entry = np.int64(key[ENTRY])
     entry += 8 * (table.wide[entry + 2] != 0)
     table.wide[entry], table.wide[entry + 1], table.wide[entry + 2] = key[0], key[1], key[2]
     table.floats[2 * entry + _MARGIN] = work.verdict[0]
@@ -180,48 +145,20 @@ def _remember(table: _Table, key: UInt64s, work: Scratch, ids: UInt32s, count: S
 
 
 @helper
-def _encode_line(
-    model: Model,
-    table: _Table,
-    work: Scratch,
-    data: Bytes,
-    at: Scalar,
-    end: Scalar,
-    ids: UInt32s,
-    used: Scalar,
-) -> Scalar:
-    """Appends one line's ids, and returns where they end, or a code from `char_table`."""
-    wide, cost = table.wide, _COST_ALLOWANCE
-    while at < end:
-        for word in range(_read_words(table, data, at, end)):
-            key = table.words[word * 8 :]
-            entry, stop = np.int64(key[_ENTRY] & np.uint64(0x7FFFFFFF)), np.int64(key[_NEXT]) - 1
-            if used + 8 > len(ids):
-                return NO_ROOM
-            if _holds(wide, entry, key) or _promote(wide, entry, key):
-                for i in range(4):
-                    store64(ids, used + 2 * i, load64(wide, entry + 4 + i))
-                used += table.narrow[2 * entry + _COUNT]
-                margin = np.float64(table.floats[2 * entry + _MARGIN])
-                cost += table.floats[2 * entry + _COST]
-            else:
-                after = segment(model, work, data, at, stop, ids, used)
-                if after < 0:
-                    return after
-                if stop - at <= _KEY_BYTES and after - used <= _MOST_IDS:
-                    _remember(table, key, work, ids[used:], after - used)
-                used, margin = after, work.verdict[0]
-                cost += work.verdict[1]
-            if margin <= cost * _ROUNDING:
-                return PLAIN_WAY
-            at = stop + 1
-    return used
+def _recall(table: _Table, entry: Scalar, ids: UInt32s, used: Scalar) -> tuple[Scalar, ...]:
+    """Appends an entry's ids, always writing 8. Returns where they end, the margin and the cost."""
+    for i in range(4):
+        store64(ids, used + 2 * i, load64(table.wide, entry + 4 + i))
+    margin = np.float64(table.floats[np.uint64(2 * entry + _MARGIN)])
+    cost = np.float64(table.floats[np.uint64(2 * entry + _COST)])
+    return used + table.narrow[np.uint64(2 * entry + _COUNT)], margin, cost
 
 
 @kernel
 def _encode_lines(
     model: Model,
     table: _Table,
+    words: Words,
     work: Scratch,
     data: Bytes,
     starts: Int64s,
@@ -232,10 +169,29 @@ def _encode_lines(
     used: int,
 ) -> tuple[int, int, int]:
     """Encodes from `line` on, until done or Python must help. Returns where it is, and why."""
+    keys, wide, settled, line_cost, done = words.keys, table.wide, used, _COST_ALLOWANCE, 0
     while line < len(starts):
-        after = _encode_line(model, table, work, data, starts[line], ends[line], ids, used)
-        if after < 0:
-            return line, used, after
-        lengths[line] = after - used
-        line, used = line + 1, after
+        count, done = find_words(words, data, starts, ends, line, done)
+        make_keys(words, count, data, wide)
+        _fetch_seconds(wide, keys, count)
+        for word in range(count):
+            entry = np.int64(load64(keys, 4 * word + ENTRY))
+            if used + 8 > len(ids):
+                return line, settled, NO_ROOM
+            if _holds(wide, entry, keys, 4 * word) or _promote(wide, entry, keys, 4 * word):
+                used, margin, cost = _recall(table, entry, ids, used)
+            else:
+                start, stop = words.starts[word], words.stops[word]
+                after = segment(model, work, data, start, stop, ids, used)
+                if after < 0:
+                    return line, settled, after
+                if stop - start <= KEY_BYTES and after - used <= _MOST_IDS:
+                    _remember(table, keys[4 * word :], work, ids[used:], after - used)
+                used, margin, cost = after, work.verdict[0], work.verdict[1]
+            line_cost += cost
+            if margin <= line_cost * _ROUNDING:
+                return line, settled, PLAIN_WAY
+            if words.stops[np.uint64(word)] == ends[np.uint64(line)]:
+                lengths[np.uint64(line)] = used - settled
+                line, settled, line_cost = line + 1, used, _COST_ALLOWANCE
     return line, used, 0
