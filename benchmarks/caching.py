@@ -10,13 +10,14 @@ import argparse
 import json
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import sentencepiece
-from harness import REPEATS, albert_model, check, peer_python, scratch, tokenizing
+from harness import Cost, albert_model, check, in_turns, peer_python, scratch, tokenizing
 from huggingface_hub import hf_hub_download
-from peers import cached_rows, contend
+from peers import cached_rows, contend, peer_rows
 
 from albert_prep import TokenCache
 from albert_prep.tokenizer.normalization import for_sentencepiece
@@ -25,13 +26,15 @@ from albert_prep.tokenizer.spec import Normalization
 LENGTH, SEP = 1024, 3
 
 
-def compare(title: str, corpus: Path, work: Path, flag: str, texts: list[str], peers: dict) -> None:
-    (work / "texts.json").write_text(json.dumps(texts))
-    ours, size = tokenizing(corpus, work / "cache", flag).seconds, corpus.stat().st_size / 1e6
+def compare(title: str, corpus: Path, work: Path, flags: dict, texts: list, peers: dict) -> None:
+    (saved := work / "texts.json").write_text(json.dumps(texts))
+    turns = {n: partial(contend, python, n, file, saved) for n, (python, file) in peers.items()}
+    costs = in_turns({"ours": partial(tokenizing, corpus, work / "cache", **flags)} | turns)
+    ours, size = costs.pop("ours").seconds, corpus.stat().st_size / 1e6
     print(f"{title}: {size / ours:.0f} MB/s, from the file to a cache")
-    for name, (python, model) in peers.items():
-        cost, rows = contend(python, name, model, work / "texts.json")
-        check(list(filter(None, rows)) == cached_rows(work / "cache"), f"{name} has other ids")
+    for name, cost in costs.items():
+        rows = list(filter(None, peer_rows(name, work)))
+        check(rows == cached_rows(work / "cache"), f"{name} has other ids")
         print(f"  {cost.seconds / ours:.2f}x {name} ({size / cost.seconds:.1f} MB/s)")
 
 
@@ -63,20 +66,21 @@ def windows(corpus: Path, documents: list[str], work: Path) -> None:
                 yield np.array(stream[:LENGTH])
                 del stream[:LENGTH]
 
-    def seconds(read) -> float:
+    def timed(read) -> Cost:
         started = time.perf_counter()
         for _ in read():
             pass
-        return time.perf_counter() - started
+        return Cost(time.perf_counter() - started, 0, "")
 
     ours = cache.windows(LENGTH, eos_token=SEP)
     check(
         all((a == b).all() for a, b in zip(ours, on_the_fly(), strict=True)), "the windows differ"
     )
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    slow = seconds(on_the_fly)
-    for name, read in {"ordered": lambda: ours, "shuffled": lambda: ours.shuffled(0)}.items():
-        fast = min(seconds(read) for _ in range(REPEATS))
+    readers = {"slow": on_the_fly, "ordered": lambda: ours, "shuffled": lambda: ours.shuffled(0)}
+    costs = in_turns({name: partial(timed, read) for name, read in readers.items()})
+    slow = costs.pop("slow").seconds
+    for name, (fast, *_) in costs.items():
         rate = len(ours) * LENGTH / fast / 1e6
         print(f"Windows, {name}: {rate:.0f} M tokens/s, {slow / fast:.0f}x tokenizing on the fly")
 
@@ -91,12 +95,11 @@ def main() -> None:
     gpt2 = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     with scratch() as folder:
         work, lines = Path(folder), [line for text in documents for line in text.split("\n")]
-        flag = "--vocab_file=" + hf_hub_download("google-bert/bert-base-uncased", "vocab.txt")
-        compare(
-            "WordPiece", corpus, work, flag, lines, {"tokenizers": (library, bert_as_json(work))}
-        )
+        flags = {"vocab_file": hf_hub_download("google-bert/bert-base-uncased", "vocab.txt")}
+        peers = {"tokenizers": (library, bert_as_json(work))}
+        compare("WordPiece", corpus, work, flags, lines, peers)
         peers = {"tokenizers": (library, gpt2), "datatrove": (datatrove, gpt2)}
-        compare("GPT-2", corpus, work, f"--tokenizer_file={gpt2}", documents, peers)
+        compare("GPT-2", corpus, work, {"tokenizer_file": gpt2}, documents, peers)
         windows(corpus, documents, work)
 
 

@@ -11,12 +11,13 @@ import csv
 import gzip
 import json
 import lzma
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import zstandard
-from harness import albert_model, check, digest_of, job, scratch
+from harness import Cost, albert_model, check, digest_of, in_turns, scratch, tokenizing
 
 LARGER = 4  # times the corpus, for the second memory figure
 COMPRESSORS = {
@@ -28,6 +29,7 @@ COMPRESSORS = {
 
 
 def write(kind: str, documents: list[str], folder: Path, copies: int = 1) -> Path:
+    folder.mkdir(exist_ok=True)
     path, text = folder / f"corpus.{kind}", ("\n\n".join(documents) + "\n\n").encode()
     if kind == "parquet":
         pq.write_table(pa.table({"text": documents * copies}), path, row_group_size=2000)
@@ -51,25 +53,32 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     corpus = parser.parse_args().corpus
     documents = corpus.read_text("utf-8").strip("\n").split("\n\n")
-    size, model = corpus.stat().st_size / 1e6, f"--spm_model_file={albert_model()}"
-    cases = [(kind, False) for kind in ("txt", "jsonl", "parquet", *COMPRESSORS, "csv", "wiki")]
-    plain = None
+    size, model = corpus.stat().st_size / 1e6, albert_model()
+    kinds = ("txt", "jsonl", "parquet", *COMPRESSORS, "csv", "wiki")
+    cases = {kind: (kind, False) for kind in kinds} | {"jsonl, into sentences": ("jsonl", True)}
     with scratch() as folder:
-        work, out = Path(folder), Path(folder, "cache")
-        for kind, splits in [*cases, ("jsonl", True)]:
-            flags = [model, f"--split_sentences={splits}"]
-            start_up = job("tokenize", write(kind, documents[:2], work), out, *flags, repeats=2)
-            cost = job("tokenize", write(kind, documents, work), out, *flags, repeats=2)
-            rate, digest = size / (cost.seconds - start_up.seconds), digest_of(out)
-            plain = plain or (rate, digest)
-            check(splits or digest == plain[1], f"{kind} has other ids than plain text")
-            path = write(kind, documents, work, LARGER)
-            larger = job("tokenize", path, out, *flags, repeats=1)
-            path.unlink()
+        work = Path(folder)
+        tiny, usual, larger = (
+            {kind: write(kind, texts, work / name, copies) for kind in kinds}
+            for name, texts, copies in (
+                ("tiny", documents[:2], 1),
+                ("usual", documents, 1),
+                ("larger", documents, LARGER),
+            )
+        )
+
+        def turn(files: dict[str, Path], name: str) -> Cost:
+            kind, splits = cases[name]
+            flags = {"spm_model_file": model, "split_sentences": splits}
+            return tokenizing(files[kind], work / name, tiny[kind], **flags)
+
+        costs = in_turns({name: partial(turn, usual, name) for name in cases})
+        check(len({digest_of(work / kind) for kind in kinds}) == 1, "the formats' ids differ")
+        for name, cost in costs.items():
             print(
-                f"{kind + ', into sentences' * splits:22}{rate:6.0f} MB/s{rate / plain[0]:6.2f}x"
-                f"{cost.peak_mb:6.0f} MB peak, {larger.peak_mb:.0f} MB at {LARGER}x the text",
-                flush=True,
+                f"{name:22}{size / cost.seconds:6.0f} MB/s"
+                f"{costs['txt'].seconds / cost.seconds:6.2f}x{cost.peak_mb:6.0f} MB peak, "
+                f"{turn(larger, name).peak_mb:.0f} MB at {LARGER}x the text"
             )
 
 

@@ -1,6 +1,7 @@
 """What the benchmarks share: running a process on chosen cores, timing it and checking its ids."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 import venv
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +22,17 @@ from albert_prep import TokenCache
 
 HERE = Path(__file__).resolve().parent
 RECIPE = ["--max_seq_length=256", "--max_predictions_per_seq=38"]
-REPEATS = 3
+ROUNDS = 5
+
+# The first build pays for imports and for loading the model. Its text is too short to warm a cache.
+_TOKENIZE = """
+import json, sys, time, albert_prep
+tiny, corpus, out, flags = sys.argv[1:]
+for path, cache in ((tiny, out + "-tiny"), (corpus, out)):
+    started = time.perf_counter()
+    albert_prep.TokenCache.build_or_load(cache, input_file=path, **json.loads(flags))
+print(time.perf_counter() - started)
+"""
 
 
 class Cost(NamedTuple):
@@ -63,14 +75,24 @@ def albert_prep(*words: object) -> list:
     return [Path(sys.executable).with_name("albert-prep"), *words]
 
 
-def job(verb: str, corpus: Path, out: Path, *flags: str, repeats: int = REPEATS, **how) -> Cost:
-    """The fastest of some fresh runs. The last one's output stays in `out`."""
+def job(verb: str, corpus: Path, out: Path, *flags: str, **how) -> Cost:
+    """A fresh run, whose output stays in `out`."""
     target = f"--cache_dir={out}" if verb == "tokenize" else f"--output_dir={out}"
-    costs = []
-    for _ in range(repeats):
-        shutil.rmtree(out, ignore_errors=True)
-        costs.append(measure(albert_prep(verb, f"--input_file={corpus}", target, *flags), **how))
-    return min(costs)
+    shutil.rmtree(out, ignore_errors=True)
+    return measure(albert_prep(verb, f"--input_file={corpus}", target, *flags), **how)
+
+
+def self_timed(command: list) -> Cost:
+    """Runs, on one core, a command that ends by printing the seconds that count."""
+    cost = measure(command)
+    return cost._replace(seconds=float(cost.output.split()[-1]))
+
+
+def in_turns(contenders: dict[str, Callable[[], Cost]], rounds: int = ROUNDS) -> dict[str, Cost]:
+    """Each one's median turn. They alternate, since a shared machine's speed drifts."""
+    turns = [[take_turn() for take_turn in contenders.values()] for _ in range(rounds)]
+    medians = [sorted(costs)[(rounds - 1) // 2] for costs in zip(*turns, strict=True)]
+    return dict(zip(contenders, medians, strict=True))
 
 
 def head_of(corpus: Path, target: Path, size: int) -> Path:
@@ -80,12 +102,12 @@ def head_of(corpus: Path, target: Path, size: int) -> Path:
     return target
 
 
-def tokenizing(corpus: Path, out: Path, *flags: str, tiny: Path | None = None) -> Cost:
-    """The cost of `tokenize` on one core, less that of starting."""
+def tokenizing(corpus: Path, out: Path, tiny: Path | None = None, **flags: object) -> Cost:
+    """The cost of going from a file to a finished cache on one core, without start-up."""
     tiny = tiny or head_of(corpus, out.with_name("tiny.txt"), 5000)
-    start_up = job("tokenize", tiny, out, *flags).seconds
-    cost = job("tokenize", corpus, out, *flags)
-    return cost._replace(seconds=cost.seconds - start_up)
+    for cache in (out, f"{out}-tiny"):
+        shutil.rmtree(cache, ignore_errors=True)
+    return self_timed([sys.executable, "-c", _TOKENIZE, tiny, corpus, out, json.dumps(flags)])
 
 
 def digest_of(cache: Path) -> str:

@@ -45,7 +45,7 @@ def main() -> None:
 
         def run(corpus: Path, passes: int = 1) -> float:
             flags = [f"--spm_model_file={model}", *RECIPE, f"--dupe_factor={passes}"]
-            peak = job("run", corpus, out, *flags, repeats=1).peak_mb
+            peak = job("run", corpus, out, *flags).peak_mb
             measure(albert_prep("verify", out), cores=None)
             return peak
 

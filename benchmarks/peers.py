@@ -4,14 +4,16 @@
 
 CORPUS is text with a sentence on each line; some tens of MB are enough. The first run installs the
 peers into benchmarks/.venvs. The tokenizers are given lines that are already normalized and in
-memory. Ours is timed from the raw file to a cache on disk, less its start-up.
+memory. Ours is timed from the raw file to a cache on disk, without start-up.
 """
 
 import argparse
 import json
 import os
+import shutil
 import sys
 import time
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import NamedTuple
@@ -26,10 +28,12 @@ from harness import (
     albert_prep,
     check,
     head_of,
+    in_turns,
     job,
     measure,
     peer_python,
     scratch,
+    self_timed,
     tokenizing,
 )
 from huggingface_hub import hf_hub_download
@@ -39,6 +43,10 @@ from albert_prep.tokenizer.spec import Normalization
 
 GARDEN_BYTES = 5_000_000  # Model Garden's script holds everything in memory, and takes its time
 PASSES = 20
+OURS = "albert_prep"
+# A virtual machine may give freed memory back to its host within seconds, and is slow to get it
+# again. So the floor waits about as long as a job does before its first write.
+START_UP_SECONDS = 4
 
 
 class Row(NamedTuple):
@@ -48,13 +56,14 @@ class Row(NamedTuple):
     note: str = ""
 
 
-def contend(python: Path, name: str, model: str, texts: Path) -> tuple[Cost, list[bytes]]:
-    """A peer's best of two turns, and its ids for each text."""
-    saved = texts.with_name("ids.npz")
-    turns = [measure([python, HERE / "contenders.py", name, model, texts, saved]) for _ in range(2)]
-    best = min(turn._replace(seconds=float(turn.output.split()[-1])) for turn in turns)
-    with np.load(saved) as arrays:
-        return best, rows_of(arrays["ids"], arrays["lengths"])
+def contend(python: Path, name: str, model: str, texts: Path) -> Cost:
+    """A peer's turn. Its ids stay beside `texts`, for `peer_rows`."""
+    return self_timed([python, HERE / "contenders.py", name, model, texts, texts.with_name(name)])
+
+
+def peer_rows(name: str, work: Path) -> list[bytes]:
+    with np.load(work / f"{name}.npz") as arrays:
+        return rows_of(arrays["ids"], arrays["lengths"])
 
 
 def rows_of(ids: np.ndarray, lengths: np.ndarray) -> list[bytes]:
@@ -79,18 +88,18 @@ def tokenizers(corpus: Path, work: Path, garden: Path) -> list[Row]:
         "tokenizers": (others, config),
         "tokie": (others, config),
     }
-    size, rows, expected = corpus.stat().st_size / 1e6, [], None
-    for name, (python, file) in peers.items():
-        cost, found = contend(python, name, file, texts)
-        expected = expected or found
-        differ = np.mean([a != b for a, b in zip(found, expected, strict=True)])
-        rows.append(Row(name, size / cost.seconds, cost.peak_mb, f"{differ:.3%} of lines differ"))
-    cost = tokenizing(corpus, work / "cache", f"--spm_model_file={model}", "--nosplit_digit_comma")
+    turns = {n: partial(contend, python, n, file, texts) for n, (python, file) in peers.items()}
+    flags = {"spm_model_file": model, "split_digit_comma": False}
+    costs = in_turns(turns | {OURS: partial(tokenizing, corpus, work / "cache", **flags)})
+    size, expected = corpus.stat().st_size / 1e6, peer_rows("sentencepiece", work)
     check(cached_rows(work / "cache") == list(filter(None, expected)), "not SentencePiece's ids")
-    return [
-        *rows,
-        Row("albert_prep tokenize", size / cost.seconds, cost.peak_mb, "no line differs"),
-    ]
+
+    def note(name: str) -> str:
+        found = expected if name == OURS else peer_rows(name, work)
+        differ = sum(a != b for a, b in zip(found, expected, strict=True))
+        return f"{differ:,} lines differ, {differ / len(expected):.1%}"
+
+    return [Row(n, size / cost.seconds, cost.peak_mb, note(n)) for n, cost in costs.items()]
 
 
 def model_garden(corpus: Path, work: Path, python: Path) -> Row:
@@ -112,25 +121,38 @@ def model_garden(corpus: Path, work: Path, python: Path) -> Row:
     )
 
 
-def write_floor(dataset: Path, work: Path) -> float:
-    """Seconds to write the dataset's bytes, and do nothing else."""
-    shards = list(dataset.glob("train-*"))
-    block, started = shards[0].read_bytes()[: 2 << 20], time.perf_counter()
-    for number, shard in enumerate(shards):
-        with open(work / f"floor-{number}", "wb") as file:
-            for _ in range(shard.stat().st_size // len(block)):
-                file.write(block)
+def write_floor(dataset: Path) -> Cost:
+    """Writes as many bytes again as the dataset has, in their place, and does nothing else."""
+    shards = sorted(dataset.glob("train-*"))
+    block, sizes = shards[0].read_bytes()[: 2 << 20], [shard.stat().st_size for shard in shards]
+    shutil.rmtree(dataset)
+    dataset.mkdir()
+    time.sleep(START_UP_SECONDS)
+    started = time.perf_counter()
+    for shard, size in zip(shards, sizes, strict=True):
+        with shard.open("wb") as file:
+            file.writelines(block[: size - at] for at in range(0, size, len(block)))
             os.fsync(file.fileno())
-    return time.perf_counter() - started
+    return Cost(time.perf_counter() - started, 0, "")
 
 
 def records(corpus: Path, work: Path, garden: Path) -> list[Row]:
     flags, out = [f"--spm_model_file={albert_model()}", *RECIPE], work / "dataset"
-    tiny = job("run", head_of(corpus, work / "tiny.txt", 20_000), out, *flags, "--dupe_factor=1")
-    one, many = (job("run", corpus, out, *flags, f"--dupe_factor={n}") for n in (1, 1 + PASSES))
-    measure(albert_prep("verify", out))
+
+    def run(text: Path, passes: int) -> Cost:
+        cost = job("run", text, out, *flags, f"--dupe_factor={passes}")
+        measure(albert_prep("verify", out), cores=None)
+        return cost
+
+    turns = {
+        "tiny": partial(run, head_of(corpus, work / "tiny.txt", 20_000), 1),
+        "one": partial(run, corpus, 1),
+        "many": partial(run, corpus, 1 + PASSES),
+        "floor": partial(write_floor, out),
+    }
+    tiny, one, many, writes = in_turns(turns).values()
     size, each = corpus.stat().st_size / 1e6, (many.seconds - one.seconds) / PASSES
-    floor = write_floor(out, work) / (1 + PASSES)
+    floor = writes.seconds / (1 + PASSES)
     return [
         model_garden(corpus, work, garden),
         Row("albert_prep, first pass", size / (one.seconds - tiny.seconds), one.peak_mb),

@@ -10,16 +10,28 @@ import argparse
 import json
 import time
 import zlib
+from functools import partial
 from pathlib import Path
 
-from harness import RECIPE, albert_model, albert_prep, check, head_of, job, measure, scratch
+from harness import (
+    RECIPE,
+    Cost,
+    albert_model,
+    albert_prep,
+    check,
+    head_of,
+    in_turns,
+    job,
+    measure,
+    scratch,
+)
 
 from albert_prep.records.shard_file import deflate
 
 
-def checksums(dataset: Path) -> list[int]:
+def checksums(dataset: Path) -> tuple[int, ...]:
     manifest = json.loads((dataset / "manifest.json").read_text())
-    return [shard["crc32"] for shard in manifest["splits"]["train"]["shards"]]
+    return tuple(shard["crc32"] for shard in manifest["splits"]["train"]["shards"])
 
 
 def compare_deflates(shard: Path) -> None:
@@ -42,18 +54,26 @@ def main() -> None:
     with scratch() as folder:
         work, out = Path(folder), Path(folder, "out")
         tiny = head_of(args.corpus, work / "tiny.txt", 20_000)
-        print(
-            f"--help: {min(measure(albert_prep('run', '--help')) for _ in range(5)).seconds:.2f} s"
-        )
-        warm = job("run", tiny, out, *flags, cores=None).seconds
         fresh = {"NUMBA_CACHE_DIR": str(work / "kernels")}
-        cold = job("run", tiny, out, *flags, repeats=1, cores=None, env=fresh).seconds
+        cold = job("run", tiny, out, *flags, cores=None, env=fresh).seconds
+        turns = {
+            "help": partial(measure, albert_prep("run", "--help")),
+            "tiny": partial(job, "run", tiny, out, *flags, cores=None),
+        }
+        helping, warm = (cost.seconds for cost in in_turns(turns).values())
+        print(f"--help: {helping:.2f} s")
         print(f"a tiny job: {warm:.1f} s; the first compile adds {cold - warm:.1f} s")
-        flags.append(f"--dupe_factor={args.dupe_factor}")
-        one = job("run", args.corpus, out, *flags, repeats=2, cores=1).seconds
-        expected = checksums(out)
-        two = job("run", args.corpus, out, *flags, repeats=2, cores=2).seconds
-        check(checksums(out) == expected, "two cores wrote other bytes")
+        outputs = set()
+
+        def long_job(cores: int) -> Cost:
+            passes = f"--dupe_factor={args.dupe_factor}"
+            cost = job("run", args.corpus, out, *flags, passes, cores=cores)
+            outputs.add(checksums(out))
+            return cost
+
+        costs = in_turns({str(cores): partial(long_job, cores) for cores in (1, 2)}, rounds=3)
+        one, two = (cost.seconds for cost in costs.values())
+        check(len(outputs) == 1, "two cores wrote other bytes")
         print(f"one core: {one:.1f} s; two: {two:.1f} s; {one / two:.2f}x")
         compare_deflates(min(out.glob("train-*")))
 
