@@ -44,9 +44,9 @@ from albert_prep.tokenizer.spec import Normalization
 GARDEN_BYTES = 5_000_000  # Model Garden's script holds everything in memory, and takes its time
 PASSES = 20
 OURS = "albert_prep"
-# A virtual machine may give freed memory back to its host within seconds, and is slow to get it
-# again. So the floor waits about as long as a job does before its first write.
-START_UP_SECONDS = 4
+# A virtual machine may give freed memory back to its host within seconds, and is then several times
+# slower to write to it. Waiting that out puts the passes and the floor on the same footing.
+SETTLING_SECONDS = 12
 
 
 class Row(NamedTuple):
@@ -121,13 +121,17 @@ def model_garden(corpus: Path, work: Path, python: Path) -> Row:
     )
 
 
+def empty(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    time.sleep(SETTLING_SECONDS)
+
+
 def write_floor(dataset: Path) -> Cost:
     """Writes as many bytes again as the dataset has, in their place, and does nothing else."""
     shards = sorted(dataset.glob("train-*"))
     block, sizes = shards[0].read_bytes()[: 2 << 20], [shard.stat().st_size for shard in shards]
-    shutil.rmtree(dataset)
-    dataset.mkdir()
-    time.sleep(START_UP_SECONDS)
+    empty(dataset)
     started = time.perf_counter()
     for shard, size in zip(shards, sizes, strict=True):
         with shard.open("wb") as file:
@@ -140,6 +144,8 @@ def records(corpus: Path, work: Path, garden: Path) -> list[Row]:
     flags, out = [f"--spm_model_file={albert_model()}", *RECIPE], work / "dataset"
 
     def run(text: Path, passes: int) -> Cost:
+        if passes > 1:
+            empty(out)
         cost = job("run", text, out, *flags, f"--dupe_factor={passes}")
         measure(albert_prep("verify", out), cores=None)
         return cost
