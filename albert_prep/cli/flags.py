@@ -124,7 +124,7 @@ TRAINING = [
         "sample_mb",
         "float",
         "MB",
-        "How much text to train on. Training takes up to 30 times this in memory.",
+        "How much text to train on. Training takes about 30 times this in memory.",
     ),
 ]
 SPECIAL_TOKENS = [

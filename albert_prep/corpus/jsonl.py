@@ -7,6 +7,7 @@ A kernel reads a block at once. A block with any row that is at all unusual is r
 import json
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,24 @@ _ONE_VALUE = re.compile(rb"\s*(?:\[\s*[{\"\]]|\{[ \t]*[\r\n]\s*\")")
 # Numbers are never used, and Python refuses to convert very long ones.
 _DECODER = json.JSONDecoder(strict=False, parse_int=float)
 _MISSING = object()
+# Python's own limit varies by release, and which rows are read must not. Real rows reach about 10.
+MAX_DEPTH = 500
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
+_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def _decode(line: str) -> Any:
+    if line.count("[") + line.count("{") > MAX_DEPTH:
+        steps = (_STEPS.get(found[0][0], 0) for found in _STRING_OR_BRACKET.finditer(line))
+        if any(depth > MAX_DEPTH for depth in accumulate(steps)):
+            raise RecursionError
+    return _DECODER.decode(line)
 
 
 def parse_object(line: bytes) -> dict[str, Any] | None:
     """The JSON object that the line is, if it is one."""
     try:
-        row = _DECODER.decode(line.decode(errors="replace"))
+        row = _decode(line.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
     return row if isinstance(row, dict) else None
@@ -85,9 +98,10 @@ def _texts(job: ReadJob, block: Lines, key: str) -> Iterator[tuple[bytes, int]]:
 def _text_of(job: ReadJob, line: str, key: str, offset: int) -> str | None:
     """The row's text, or None if the row was skipped."""
     try:
-        row = _DECODER.decode(line)
+        row = _decode(line)
     except (ValueError, RecursionError) as error:
-        why, at = getattr(error, "msg", "nested too deeply"), getattr(error, "pos", 0)
+        why = getattr(error, "msg", f"nested too deeply, past {MAX_DEPTH} levels")
+        at = getattr(error, "pos", 0)
         problem = f"this is not valid JSON ({why.removesuffix(' at')}), near {excerpt(line, at)}."
         job.reject("broken_row", offset, f"{problem} Mend it, or check --input_format.")
         return None

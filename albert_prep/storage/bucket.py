@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from albert_prep.storage.base import FileInfo, MissingFileError, StorageError, Writer
 from albert_prep.storage.service import CONNECTIONS, Address, Cause, Fault, Service, insist
-from albert_prep.storage.streams import ObjectReader, ObjectWriter
+from albert_prep.storage.streams import FIRST_READ, ObjectReader, ObjectWriter
 
 PAGE = 1000  # the most that either service lists at once
 
@@ -69,7 +69,8 @@ class Buckets:
                 return
 
     def open_read(self, path: str) -> BinaryIO:
-        return io.BufferedReader(ObjectReader(self._service, _file("read", path)))
+        # The default size differs between Python's releases, and would enlarge the first request.
+        return io.BufferedReader(ObjectReader(self._service, _file("read", path)), FIRST_READ)
 
     def read_range(self, path: str, start: int, length: int | None) -> bytes:
         at = _file("read", path)

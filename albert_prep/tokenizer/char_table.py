@@ -89,11 +89,11 @@ def _compositions() -> tuple[frozenset[str], frozenset[str]]:
     """The characters that can be the first, and the second, of two that NFC makes into one."""
     bases = set(map(chr, range(0x1100, 0x1113)))  # Hangul composes by formula, not by table
     joiners = set(map(chr, [*range(0x1161, 0x1176), *range(0x11A8, 0x11C3)]))
-    for parts in filter(None, map(unicodedata.decomposition, map(chr, range(0x20000)))):
-        first, _, second = parts.partition(" ")
-        if second and not first.startswith("<"):
-            bases.add(chr(int(first, 16)))
-            joiners.add(chr(int(second, 16)))
+    for text in filter(None, map(unicodedata.decomposition, map(chr, range(0x20000)))):
+        parts = text.split()  # Python 3.14 also lists Hangul syllables, some in three parts
+        if len(parts) == 2 and not text.startswith("<"):
+            bases.add(chr(int(parts[0], 16)))
+            joiners.add(chr(int(parts[1], 16)))
     return frozenset(bases), frozenset(joiners)
 
 

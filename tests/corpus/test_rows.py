@@ -110,6 +110,15 @@ def test_bad_json_rows(tmp_path, row, reason, words, size):
     assert read(path, size, on_error="skip") == ([["a"], ["b"], ["c"]], {f"skipped_{reason}": 1})
 
 
+def test_the_limit_on_nesting_is_the_same_in_every_python(tmp_path):
+    def row(text, depth):
+        return f'{{"text": {json.dumps(text)}, "more": {"[" * depth}{"]" * depth}}}\n'
+
+    brackets = '\\"[{' * 600
+    path = write(tmp_path, "a.jsonl", row("a", 499) + row("b", 500) + row(brackets, 1))
+    assert read(path, on_error="skip") == ([["a"], [brackets]], {"skipped_broken_row": 1})
+
+
 def test_nested_fields_and_lists_of_sentences(tmp_path):
     rows = [{"doc": {"body": ["One.", "Two."]}}, {"doc": None}, {"doc": {"body": ["Three."]}}]
     write(tmp_path, "a.jsonl", "\n".join(map(json.dumps, rows)))
