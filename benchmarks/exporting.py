@@ -77,7 +77,7 @@ def main() -> None:
             print(f"{counts.sum() / 1e6:.0f} million tokens")
             for name, flags in JOBS.items():
                 turns = {"ours": partial(export, work, path, flags), "copy": partial(copy, work)}
-                ours, plain = in_turns(turns, rounds=1).values()
+                ours, plain = in_turns(turns).values()
                 check((counts_in(work / "out", size) == counts).all(), f"{name} has other ids")
                 print(
                     f"  {name}: {counts.sum() / ours.seconds / 1e6:.0f} M tokens/s, "

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from albert_prep.base.jit import Int64s
+from albert_prep.cache.documents.gathering import Rows, framed
 from albert_prep.cache.reader import CacheReader, Run, Scale, Span, overlapping
 from albert_prep.tokenizer.documents import Documents
 
@@ -25,14 +26,7 @@ def count_uncovered(tokens: int, length: int, stride: int) -> int:
 
 def frame(ids: NDArray[Any], offsets: Int64s, eos: int, bos: int | None) -> NDArray[np.int32]:
     """Documents end to end, each followed by `eos` and, if there is one, preceded by `bos`."""
-    marks = 1 if bos is None else 2
-    starts = offsets + marks * np.arange(len(offsets))
-    stream, is_text = np.empty(starts[-1], np.int32), np.ones(starts[-1], np.bool_)
-    stream[starts[1:] - 1], is_text[starts[1:] - 1] = eos, False
-    if bos is not None:
-        stream[starts[:-1]], is_text[starts[:-1]] = bos, False
-    stream[is_text] = ids
-    return stream
+    return framed(Rows(ids, offsets), [] if bos is None else [bos], [eos], np.int32)[0]
 
 
 class Stretch(NamedTuple):

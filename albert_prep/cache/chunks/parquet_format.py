@@ -112,18 +112,31 @@ def _fill_page(values: NDArray[np.uint32], starts: Int64s, continues: Bytes, pla
 
 def page_values(body: bytes, out: NDArray[Any]) -> None:
     """Fills `out` with the values of a `page_body`."""
-    planes = np.frombuffer(body, np.uint8, offset=len(body) - 4 * len(out)).reshape(4, len(out))
-    out[:] = planes[out.itemsize - 1]
-    for plane in range(out.itemsize - 2, -1, -1):
-        out <<= 8
-        out |= planes[plane]
+    _join_planes(np.frombuffer(body, np.uint8, offset=len(body) - 4 * len(out)), out)
+
+
+@kernel
+def _join_planes(planes: Bytes, out: NDArray[Any]) -> None:
+    size = len(out)
+    a, b, c, d = planes, planes[size:], planes[2 * size :], planes[3 * size :]
+    for i in range(size):
+        out[i] = a[i] | b[i] << 8 | c[i] << 16 | d[i] << 24
 
 
 def page_starts(body: bytes, count: int) -> Int64s:
     """Where the rows start among the `count` values of a `page_body` with no empty row."""
     size, end = -(-count // 8), 4 + int.from_bytes(body[:4], "little")
-    bits = np.frombuffer(body, np.uint8, size, end - size)
-    return np.flatnonzero(np.unpackbits(~bits, count=count, bitorder="little"))
+    starts = np.empty(count + 1, np.int64)
+    return starts[: _find_starts(np.frombuffer(body, np.uint8, size, end - size), starts)]
+
+
+@kernel
+def _find_starts(continues: Bytes, starts: Int64s) -> int:
+    found = 0
+    for i in range(len(starts) - 1):
+        starts[found] = i
+        found += ~continues[i >> 3] >> (i & 7) & 1
+    return found
 
 
 def _column(name: str) -> bytes:

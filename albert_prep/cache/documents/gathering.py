@@ -1,13 +1,20 @@
 """Copying documents about in bulk: into another order, or in between special tokens."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from albert_prep.base.jit import Int64s, kernel
 from albert_prep.tokenizer.documents import Documents, offsets_of
+
+
+class Rows(NamedTuple):
+    """Documents whose sentences do not matter. Number d is `ids[offsets[d]:offsets[d + 1]]`."""
+
+    ids: NDArray[Any]
+    offsets: Int64s
 
 
 def take(documents: Documents, numbers: Int64s) -> Documents:
@@ -30,7 +37,7 @@ def gather(values: NDArray[Any], offsets: Int64s, rows: Int64s) -> tuple[NDArray
 
 
 def framed(
-    documents: Documents, before: Sequence[int], after: Sequence[int], dtype: DTypeLike
+    documents: Documents | Rows, before: Sequence[int], after: Sequence[int], dtype: DTypeLike
 ) -> tuple[NDArray[Any], Int64s]:
     """All documents end to end, each between the same few ids, and their new offsets."""
     offsets = documents.offsets
