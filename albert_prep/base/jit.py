@@ -128,14 +128,28 @@ def _prefetch(_: Any, data: Any, at: Any) -> Any:
     return types.void(data, types.int64), generate
 
 
-def _places_of(_: Any, data: Any, at: Any, byte: Any) -> Any:
+def _places_between(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), 64)
+
+        def repeated(byte: Any) -> Any:
+            first = builder.insert_element(vector(None), byte, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 64)(None))
+
         address = _address(context, builder, signature, arguments, 8)
         found = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
-        first = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
-        wanted = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 64)(None))
-        return builder.bitcast(builder.icmp_unsigned("==", found, wanted), ir.IntType(64))
+        above = builder.sub(found, repeated(arguments[2]))
+        most = repeated(builder.sub(arguments[3], arguments[2]))
+        return builder.bitcast(builder.icmp_unsigned("<=", above, most), ir.IntType(64))
+
+    return types.uint64(data, types.int64, types.uint8, types.uint8), generate
+
+
+def _places_of(_: Any, data: Any, at: Any, byte: Any) -> Any:
+    signature, between = _places_between(_, data, at, byte, byte)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return between(context, builder, signature, [*arguments, arguments[2]])
 
     return types.uint64(data, types.int64, types.uint8), generate
 
@@ -143,6 +157,13 @@ def _places_of(_: Any, data: Any, at: Any, byte: Any) -> Any:
 def _trailing_zeros(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
+
+    return types.int64(types.uint64), generate
+
+
+def _leading_zeros(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctlz(arguments[0], ir.Constant(ir.IntType(1), 0))
 
     return types.int64(types.uint64), generate
 
@@ -161,5 +182,8 @@ store64: Callable[[NDArray[Any], Scalar, Scalar], None] = intrinsic(_store64)
 prefetch: Callable[[NDArray[Any], Scalar], None] = intrinsic(_prefetch)
 # places_of(array, i, byte) has bit k set if array[i + k] is that byte, for k under 64.
 places_of: Callable[[Bytes, Scalar, Scalar], Scalar] = intrinsic(_places_of)
+# places_between(array, i, low, high) is the same for the bytes from low to high, both included.
+places_between: Callable[[Bytes, Scalar, Scalar, Scalar], Scalar] = intrinsic(_places_between)
 trailing_zeros: Callable[[Scalar], Scalar] = intrinsic(_trailing_zeros)
+leading_zeros: Callable[[Scalar], Scalar] = intrinsic(_leading_zeros)
 count_ones: Callable[[Scalar], Scalar] = intrinsic(_count_ones)

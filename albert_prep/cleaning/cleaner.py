@@ -13,7 +13,7 @@ from albert_prep.base.errors import AlbertPrepError
 from albert_prep.base.jit import Floats, Int64s
 from albert_prep.cleaning.contamination import Phrases
 from albert_prep.cleaning.filters import MEASURES
-from albert_prep.cleaning.filters.scanning import Scanned, scan
+from albert_prep.cleaning.filters.scanning import scan
 from albert_prep.cleaning.texts import Texts
 from albert_prep.cleaning.words import WordHashes, words_of
 from albert_prep.config.cleaning.filter_function import Function
@@ -165,19 +165,19 @@ class Cleaner:
     def _filter(self, verdicts: Verdicts) -> None:
         sizes = verdicts.texts.sizes
         verdicts.remove(sizes > self._thresholds[TOO_LARGE], TOO_LARGE, sizes)
-        scanned: Scanned | None = None
+        scanned, edited = scan(verdicts.texts, self._cuts_unspaced), None
         for name in self._cleaning.filters:
-            scanned = scanned or scan(verdicts.texts, self._cuts_unspaced)
+            if edited:
+                scanned = scan(verdicts.texts, self._cuts_unspaced, scanned)
             before, rules = verdicts.kept, [f"{name}.{rule}" for rule in FILTERS[name]]
             measures = np.empty((len(before), len(rules)))
             edited = MEASURES[name](scanned, self._thresholds, measures)
             rest = self._apply(rules, measures, verdicts)
-            scanned = scanned.take(rest)
             if edited:
                 verdicts.remove(edited.sizes[rest] == 0, f"{name}.no_line_left")
                 left = edited.take(before.searchsorted(verdicts.kept))
                 verdicts.edit(left, name, int((left.sizes != verdicts.texts.sizes).sum()))
-                scanned = None
+            scanned = scanned.take(before.searchsorted(verdicts.kept))
 
     def _apply(self, rules: list[str], measures: Floats, verdicts: Verdicts) -> Int64s:
         """Removes each document by the first rule that it breaks. Returns the other rows."""

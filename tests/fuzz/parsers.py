@@ -173,6 +173,8 @@ def framing(data, path):
     file = RecordFile(str(path), read_size=1 + len(data) % 97)
     ours = _until((raw.record(i) for raw in file for i in range(raw.size)), RecordError)
     if file.is_gzip:  # TensorFlow takes a stream that is cut short for a whole one
+        if ours[-1:] == [None] and _zlib_refuses(data):
+            return
         try:
             path.write_bytes(data := gzip.decompress(data))
         except (OSError, EOFError, zlib.error):
@@ -187,6 +189,17 @@ def framing(data, path):
     left = len(data) - sum(16 + len(record) for record in theirs if record is not None)
     ends_in_a_header = None not in theirs and 0 < left < 12  # which it also lets pass
     assert ours == theirs + [None] * ends_in_a_header
+
+
+def _zlib_refuses(data):
+    """It also checks a gzip header's flags and checksum, which the module `gzip` passes over."""
+    try:
+        while data := data.lstrip(b"\0"):
+            (member := zlib.decompressobj(31)).decompress(data)
+            data = member.unused_data
+    except zlib.error:
+        return True
+    return False
 
 
 def _until(records, error):

@@ -1,11 +1,13 @@
 """What the fuzzer has found, and a short run of its targets."""
 
+import gzip
 import json
 import random
 from itertools import cycle, islice
 
 import pytest
 
+from albert_prep.shards.tfrecord.framing import RecordFile
 from albert_prep.shards.tfrecord.parsing import RecordError, discover_features
 from tests.audit.forging import framed, pair, write_records
 from tests.commands import SAMPLE
@@ -29,6 +31,13 @@ def test_a_feature_with_two_values_is_refused(tmp_path):
     (tmp_path / "records").write_bytes(framed(b"\n\x13\n\x11" + entry))
     with pytest.raises(RecordError, match=r"record 0 is not a tf\.train\.Example"):
         discover_features(str(tmp_path / "records"))
+
+
+def test_a_gzip_header_with_a_wrong_checksum_is_refused(tmp_path):
+    packed = gzip.compress(framed(b""))
+    (tmp_path / "records").write_bytes(packed[:3] + b"\2" + packed[4:10] + b"no" + packed[10:])
+    with pytest.raises(RecordError, match="damaged gzip data"):
+        list(RecordFile(str(tmp_path / "records")))
 
 
 def test_a_piece_that_is_not_utf8_is_refused(cli, tmp_path):

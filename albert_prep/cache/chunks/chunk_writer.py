@@ -29,6 +29,8 @@ CHUNK_TOKENS = 12_000_000
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
     1, source_size=4 * GROUP_TOKENS, hash_log=6, min_match=7, write_content_size=1
 )
+# For a chunk that is read once and then rewritten: no Huffman codes, and half as large again.
+_QUICK_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(-200, write_content_size=1)
 
 
 class IndexRow(NamedTuple):
@@ -81,12 +83,14 @@ def write_chunk(
     more: Iterator[Documents],
     dtype: str,
     most_tokens: float | None = None,
+    is_temporary: bool = False,
 ) -> Chunk:
     """Writes the row group `first`, then groups from `more` until they end or the chunk is full.
 
     Their ids are uint32, whatever `dtype` they are stored as.
     """
-    compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION)
+    compression = _QUICK_COMPRESSION if is_temporary else _COMPRESSION
+    compressor = zstandard.ZstdCompressor(compression_params=compression)
     index: list[IndexRow] = []
     entries, documents, tokens, size = [], 0, 0, 0
     group: Documents | None = first

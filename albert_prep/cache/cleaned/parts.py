@@ -101,11 +101,12 @@ class PartStore:
 
     def write_chunk(self, folder: str, name: str, batches: Sequence[Documents]) -> Chunk | None:
         """All of these documents as one chunk, if there are any."""
-        groups = row_groups(batches)
+        is_temporary = folder != self.folder  # then it is only ever read whole
+        groups = filter(len, batches) if is_temporary else row_groups(batches)
         if (first := next(groups, None)) is None:
             return None
         with storage.create(storage.join(folder, name), self.workspace.scratch) as file:
-            chunk = write_chunk(file, name, first, groups, self.dtype, most_tokens=math.inf)
+            chunk = write_chunk(file, name, first, groups, self.dtype, math.inf, is_temporary)
             self.workspace.check_claim()
         return chunk
 

@@ -30,7 +30,8 @@ from albert_prep.storage.checked_json import digest
 # A group takes up to 900 bytes of memory for each document, and some seconds to rewrite. Smaller
 # ones would be more, and bucket requests grow with the square of their number.
 _MOST_ROWS, _MOST_TOKENS = 400_000, 1_000_000_000
-_WANTED_GROUPS = 16
+# Under that, a corpus has 4 to 16 groups, or a few more: one for each 10,000 documents.
+_FEWEST_GROUPS, _WANTED_GROUPS, _WANTED_ROWS = 4, 16, 10_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Groups:
         """From what tokenizing made. They do not depend on the number of workers."""
         parts = list(_with_lines_before(sorted(part for each in results for part in each.parts)))
         rows, tokens = (sum(sizes) for sizes in zip((0, 0), *map(_size, parts), strict=True))
-        room = min(rows / _WANTED_GROUPS, _MOST_ROWS), min(tokens / _WANTED_GROUPS, _MOST_TOKENS)
+        wanted = min(max(_FEWEST_GROUPS, rows // _WANTED_ROWS), _WANTED_GROUPS)
+        room = min(rows / wanted, _MOST_ROWS), min(tokens / wanted, _MOST_TOKENS)
         groups: list[list[Part]] = []
         held = np.zeros(2)
         for part in parts:

@@ -33,7 +33,7 @@ DIGEST, KEYS, SKETCH = slice(0, 2), slice(1, 2 + BANDS), slice(2 + BANDS, 2 + BA
 NO_KEY = 0  # of a document with no words, which is like no other unless it is equal
 
 _MULTIPLIERS = np.array([make_key(0, "minhash", n) | 1 for n in range(HASHES)]).astype(np.uint32)
-_AT_ONCE = 8  # shingles
+_AT_ONCE, _HASHED_AHEAD = 8, 256  # shingles
 _LOW_BITS = np.uint64(0x1111111111111111)
 
 
@@ -56,7 +56,7 @@ def sign(texts: Texts, words: WordHashes | None, rows: int) -> UInt64s:
     _digest(*texts, signatures)
     if rows:
         assert words is not None
-        halves, least = np.empty((2, HASHES), np.uint32)
+        halves, least = (np.empty(n, np.uint32) for n in (2 * (_HASHED_AHEAD + _AT_ONCE), HASHES))
         _min_hash(words, _MULTIPLIERS, rows, halves, least, signatures)
     return signatures
 
@@ -94,16 +94,33 @@ def _min_hash(
             least[i] = 0xFFFFFFFF
         length = min(count, SHINGLE_WORDS)
         last = start + count - length
-        for first in range(start, last + 1, _AT_ONCE):
-            for n in range(_AT_ONCE):
-                store64(halves, 2 * n, mix(phrase_at(words.hashes, min(first + n, last), length)))
-            for i in range(HASHES):
-                lowest = least[i]
-                for n in range(_AT_ONCE):
-                    value = np.uint32(halves[2 * n] * multipliers[i] + halves[2 * n + 1])
-                    lowest = min(lowest, value)
-                least[i] = lowest
+        for first in range(start, last + 1, _HASHED_AHEAD):
+            some = min(_HASHED_AHEAD, last + 1 - first)
+            _hash_shingles(words.hashes[first:], some, length, halves)
+            for n in range(0, some, _AT_ONCE):
+                _lower(least, multipliers, halves[2 * n :])
         _summarize(least, rows, signatures[text])
+
+
+@helper
+def _hash_shingles(words: UInt64s, count: Scalar, length: Scalar, halves: UInt32s) -> None:
+    """The last is repeated, to fill a step."""
+    if length < SHINGLE_WORDS:
+        store64(halves, 0, mix(phrase_at(words, 0, length)))
+    else:
+        for n in range(count):  # with a fixed length, this compiles to vector code
+            store64(halves, 2 * n, mix(phrase_at(words, n, SHINGLE_WORDS)))
+    for n in range(count, count + _AT_ONCE):
+        store64(halves, 2 * n, load64(halves, 2 * count - 2))
+
+
+@helper
+def _lower(least: UInt32s, multipliers: UInt32s, halves: UInt32s) -> None:
+    for i in range(HASHES):
+        lowest = least[i]
+        for n in range(_AT_ONCE):
+            lowest = min(lowest, np.uint32(halves[2 * n] * multipliers[i] + halves[2 * n + 1]))
+        least[i] = lowest
 
 
 @helper

@@ -45,6 +45,8 @@ _PHRASES = {
     b"use of cookies": _POLICY,
     b"use cookies": _POLICY,
 }
+# Each phrase holds one of these, and few other lines do.
+_HINTS = tuple(map(tuple, (b"psu", b"jav", b"rms", b"acy", b"kie")))
 _SPELLINGS = np.array([list(phrase.ljust(16, b"\0")) for phrase in _PHRASES], np.uint8)
 _MEANINGS = np.array(list(_PHRASES.values()))
 _EDIT, _NEEDED = (np.frombuffer(mark, np.uint8) for mark in (b"[edit]", b"[citation needed]"))
@@ -144,24 +146,35 @@ def _size_if_at(data: Bytes, at: Scalar, end: Scalar, mark: Bytes) -> Scalar:
 @helper
 def _phrases_in(data: Bytes, start: Scalar, end: Scalar) -> Scalar:
     """Which kinds of phrase a line holds, in any case."""
-    held = 0
+    held, hints = 0, np.uint64(0)
     for block in range(start, end, 64):
         inside = ~np.uint64(0) >> np.uint64(max(0, block + 64 - end))
         held |= _CURLY * (places_of(data, block, _BRACE) & inside != 0)
-        for phrase in range(len(_SPELLINGS)):
-            spelling, places = _SPELLINGS[phrase], inside
-            for i in range(4):
-                byte = spelling[i]
-                places &= places_of(data, block + i, byte) | places_of(data, block + i, byte ^ 32)
-            while places:
-                at, size = block + trailing_zeros(places), 0
-                while (
-                    spelling[size] and at + size < end and _lower(data[at + size]) == spelling[size]
-                ):
-                    size += 1
-                held |= 0 if spelling[size] else _MEANINGS[phrase]
-                places &= places - np.uint64(1)
+        for a, b, c in _HINTS:
+            places = _either_case(data, block, a) & _either_case(data, block + 1, b)
+            hints |= places & _either_case(data, block + 2, c) & inside
+    for phrase in range(len(_SPELLINGS) if hints else 0):
+        held |= _MEANINGS[phrase] * _holds(data, start, end, _SPELLINGS[phrase])
     return held
+
+
+@helper
+def _holds(data: Bytes, start: Scalar, end: Scalar, spelling: Bytes) -> Scalar:
+    for block in range(start, end, 64):
+        places = _either_case(data, block, spelling[0]) & _either_case(data, block + 1, spelling[1])
+        while places:
+            at, size = block + trailing_zeros(places), 0
+            while spelling[size] and at + size < end and _lower(data[at + size]) == spelling[size]:
+                size += 1
+            if not spelling[size]:
+                return True
+            places &= places - np.uint64(1)
+    return False
+
+
+@helper
+def _either_case(data: Bytes, at: Scalar, letter: Scalar) -> Scalar:
+    return places_of(data, at, letter) | places_of(data, at, letter ^ 32)
 
 
 @helper

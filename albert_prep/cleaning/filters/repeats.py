@@ -41,9 +41,11 @@ def find_firsts(work: Repeats, count: Scalar) -> None:
     for item in range(count):
         key = keys[item]
         place = key >> np.uint64(64 - bits)
-        while table[place] >= 0 and keys[np.uint64(table[place])] != key:
+        # A free slot stands for the item itself, so that only a collision takes a branch.
+        first = min(np.uint32(table[place]), np.uint32(item))
+        while keys[first] != key:
             place = place + np.uint64(1) & mask
-        first = table[place] if table[place] >= 0 else item
+            first = min(np.uint32(table[place]), np.uint32(item))
         table[place] = work.firsts[item] = first
 
 

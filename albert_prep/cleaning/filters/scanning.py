@@ -16,8 +16,11 @@ from albert_prep.base.jit import (
     UInt64s,
     helper,
     kernel,
+    leading_zeros,
     load64,
+    places_between,
     places_of,
+    store64,
     trailing_zeros,
 )
 from albert_prep.base.rng import mix
@@ -42,6 +45,9 @@ AFTER_SPACE = 1 << 15  # among a token's flags: white space, or the line's start
 _STEP, _EACH = 0x9E3779B97F4A7C15, np.uint64(0x0101010101010101)
 _DOT, _DASH, _COMMA, _COLON, _SLASH, _AT, _UNDERSCORE = b".-,:/@_"
 _LF, _CR = 10, 13
+_LINES_AHEAD = 64  # how far an edited text's line is looked for among the old ones
+_AT_ONCE = 16  # tokens are copied in whole steps, since their number is hard to predict
+_ONE = np.uint64(1)
 
 _TITLES = b"Mr. Mrs. Ms. Dr. Prof. St. Mt. Jr. Gen. Gov. Rep. Sen. Rev. Inc. Corp. Co. Ltd. vs."
 _MONTHS = b"Jan. Feb. Mar. Apr. Jun. Jul. Aug. Sep. Sept. Oct. Nov. Dec."
@@ -81,17 +87,25 @@ class Scanned(NamedTuple):
         return self._replace(firsts=self.firsts[which], stops=self.stops[which])
 
 
-def scan(texts: Texts, cuts_unspaced: bool) -> Scanned:
-    """With `cuts_unspaced`, a script without spaces is cut into tokens of about a word's length."""
+def scan(texts: Texts, cuts_unspaced: bool, unedited: Scanned | None = None) -> Scanned:
+    """With `cuts_unspaced`, a script without spaces is cut into tokens of about a word's length.
+
+    `unedited` is the scan of the same documents before an edit. It saves work on unchanged lines.
+    """
     learn(texts)
-    size, documents = int(texts.sizes.sum()), len(texts.starts)
+    scanned = _with_room(texts)
+    _scan(texts, FLAGS, cuts_unspaced, unedited or scanned.take(scanned.firsts[:0]), scanned)
+    return scanned
+
+
+def _with_room(texts: Texts) -> Scanned:
+    size, documents = int(texts.sizes.sum()) + _AT_ONCE, len(texts.starts)
     most = documents + 1 + np.count_nonzero(texts.data <= _CR)
     starts, ends, firsts = np.empty((3, most), np.int64)
     lines = TokenLines(starts, ends, firsts, np.empty(most, np.int32), np.empty(most, np.uint64))
     # Room for the worst case costs nothing until it is written to.
     tokens = Tokens(np.empty(size, np.uint64), np.empty(size, np.int32), np.empty(size, np.uint16))
     edges = np.zeros(documents + 1, np.int64)
-    _scan(texts, FLAGS, cuts_unspaced, edges, lines, tokens)
     return Scanned(texts.data, edges[:-1], edges[1:], lines, tokens)
 
 
@@ -101,21 +115,46 @@ def hashes_of(tokens: str) -> UInt64s:
 
 
 @kernel
-def _scan(
-    texts: Texts, flags: UInt16s, cuts: bool, edges: Int64s, lines: TokenLines, tokens: Tokens
-) -> None:
-    data, line, count = texts.data, 0, 0
+def _scan(texts: Texts, flags: UInt16s, cuts: bool, unedited: Scanned, out: Scanned) -> None:
+    data, lines, tokens, line, count = texts.data, out.lines, out.tokens, 0, 0
     for text in range(len(texts.starts)):
         at, end = texts.starts[text], texts.ends[text]
+        old, last = (unedited.firsts[text], unedited.stops[text]) if len(unedited.stops) else (0, 0)
         while at <= end:
             stop = _line_end(data, at, end)
             lines.starts[line], lines.ends[line], lines.tokens[line] = at, stop, count
-            lines.hashes[line] = _hash_bytes(data, at, stop)
-            count, lines.chars[line] = _find_tokens(data, at, stop, flags, cuts, tokens, count)
+            lines.hashes[line] = hashed = _hash_line(data, at, stop)
+            same = _find(unedited.lines.hashes, old, min(last, old + _LINES_AHEAD), hashed)
+            if same < 0:
+                count, lines.chars[line] = _find_tokens(data, at, stop, flags, cuts, tokens, count)
+            else:
+                count = _copy_tokens(unedited, same, tokens, count)
+                lines.chars[line], old = unedited.lines.chars[same], same + 1
             is_pair = stop + 1 < end and data[stop] == _CR and data[stop + 1] == _LF
             at, line = stop + 1 + is_pair, line + 1
-        edges[text + 1] = line
+        out.stops[text] = line
     lines.tokens[line] = count
+
+
+@helper
+def _find(hashes: UInt64s, first: Scalar, stop: Scalar, hashed: Scalar) -> Scalar:
+    for i in range(first, stop):
+        if hashes[i] == hashed:
+            return i
+    return -1
+
+
+@helper
+def _copy_tokens(scanned: Scanned, line: Scalar, tokens: Tokens, count: Scalar) -> Scalar:
+    first, stop, old = scanned.lines.tokens[line], scanned.lines.tokens[line + 1], scanned.tokens
+    for i in range(0, stop - first, _AT_ONCE):
+        for k in range(_AT_ONCE):
+            store64(tokens.hashes, count + i + k, load64(old.hashes, first + i + k))
+        for k in range(0, _AT_ONCE, 2):
+            store64(tokens.chars, count + i + k, load64(old.chars, first + i + k))
+        for k in range(0, _AT_ONCE, 4):
+            store64(tokens.flags, count + i + k, load64(old.flags, first + i + k))
+    return count + stop - first
 
 
 @helper
@@ -126,6 +165,17 @@ def _line_end(data: Bytes, at: Scalar, end: Scalar) -> Scalar:
             return min(end, at + trailing_zeros(found))
         at += 64
     return end
+
+
+@helper
+def _hash_line(data: Bytes, start: Scalar, end: Scalar) -> Scalar:
+    """In four lanes, so that the multiplications overlap."""
+    a = b = c = d = np.uint64(end - start)
+    while end - start >= 32:
+        a, b = mix(a ^ load64(data, start)), mix(b ^ load64(data, start + 8))
+        c, d = mix(c ^ load64(data, start + 16)), mix(d ^ load64(data, start + 24))
+        start += 32
+    return mix(mix(mix(mix(a) + b) + c) + d) ^ _hash_bytes(data, start, end)
 
 
 @helper
@@ -144,6 +194,11 @@ def _find_tokens(
     """Adds a line's tokens. Returns how many there now are, and the line's characters."""
     line_chars, before, previous = 0, AFTER_SPACE, 0
     while at < end:
+        if before:
+            count, after = _plain_tokens(data, at, end, flags, tokens, count)
+            at, line_chars = after, line_chars + after - at
+            if at == end:
+                break
         start, chars = at, 1
         code, at = char_at(data, at)
         seen: Scalar = np.int64(flags[code])
@@ -166,6 +221,37 @@ def _find_tokens(
         count, at, line_chars = count + 1, at + spaces, line_chars + chars + spaces
         before, previous = AFTER_SPACE * spaces, seen
     return count, line_chars
+
+
+@helper
+def _plain_tokens(
+    data: Bytes, at: Scalar, end: Scalar, flags: UInt16s, tokens: Tokens, count: Scalar
+) -> tuple[Scalar, Scalar]:
+    """After a space, adds tokens while there are only ASCII letters, spaces and ", ".
+
+    That is most of English, and takes few branches. Returns the count, and where it has stopped.
+    """
+    while at < end:
+        spaces = places_of(data, at, 32)
+        letters = places_between(data, at, 97, 122) | places_between(data, at, 65, 90)
+        commas = places_of(data, at, _COMMA) & spaces >> _ONE
+        others = ~(spaces | letters | commas) | ~(~np.uint64(0) >> np.uint64(max(0, at + 64 - end)))
+        size = 64 - leading_zeros(spaces & (others - _ONE) & ~others)  # up to the last plain space
+        if not size:
+            break
+        starts = (letters & ~(letters << _ONE) | commas) & ~np.uint64(0) >> np.uint64(64 - size)
+        lasts, after_space = letters & ~(letters >> _ONE) | commas, spaces << _ONE | _ONE
+        while starts:
+            first, place = trailing_zeros(starts), np.uint64(count)
+            tokens.chars[place] = chars = trailing_zeros(lasts) + 1 - first
+            tokens.hashes[place] = _hash_bytes(data, at + first, at + first + chars)
+            before = (after_space >> np.uint64(first) & _ONE) * np.uint64(AFTER_SPACE)
+            tokens.flags[place] = flags[data[np.uint64(at + first)]] | before
+            count, starts, lasts = count + 1, starts & starts - _ONE, lasts & lasts - _ONE
+        at += size
+        if others:
+            break
+    return count, at
 
 
 @helper
