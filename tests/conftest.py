@@ -8,8 +8,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
-from albert_prep.cli.main import execute
-from tests.commands import SAMPLE, command_line, succeed
+from tests.commands import SAMPLE, status_of, succeed
 
 os.environ.update(
     NO_GCE_CHECK="true",
@@ -131,7 +130,7 @@ def cli(capfd):
 
     def call(*words, **flags):
         capfd.readouterr()
-        status = execute(command_line(*words, **flags))
+        status = status_of(*words, **flags)
         out, err = capfd.readouterr()
         return SimpleNamespace(status=status, out=out, err=err)
 

@@ -40,14 +40,23 @@ def execute(command, folder):
     return done.stdout
 
 
-@pytest.fixture
-def checkout(tmp_path):
-    """A folder in which the README's quickstart has run."""
+@pytest.fixture(scope="module")
+def after_quickstart(tmp_path_factory):
+    """A folder in which the README's quickstart has run, and a copy of it as it was then."""
+    folder = tmp_path_factory.mktemp("checkout")
     for name in ("configs", "beam", "examples"):
-        shutil.copytree(ROOT / name, tmp_path / name)
+        shutil.copytree(ROOT / name, folder / name)
     quickstart = BLOCK.search(PAGES[0].read_text())[2].rpartition("&&")[2]
-    assert "Wrote" in execute(["sh", "-ec", quickstart], tmp_path)
-    return tmp_path
+    assert "Wrote" in execute(["sh", "-ec", quickstart], folder)
+    return folder, shutil.copytree(folder, tmp_path_factory.mktemp("copy") / "checkout")
+
+
+@pytest.fixture
+def checkout(after_quickstart):
+    """That folder as it was. It keeps its place, since fingerprints hold the input's path."""
+    folder, copy = after_quickstart
+    shutil.rmtree(folder)
+    return shutil.copytree(copy, folder)
 
 
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)

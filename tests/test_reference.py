@@ -1,8 +1,8 @@
 """Against figures measured from ALBERT's own script, on real text."""
 
 import hashlib
+import importlib.util
 import json
-import subprocess
 import sys
 
 import pyarrow.parquet as pq
@@ -34,11 +34,27 @@ def test_the_ids_are_exact(name, shared, reference_corpus, published, tmp_path):
     } == json.loads((shared / "reference" / "tokens.json").read_text())[name]
 
 
+@pytest.fixture(scope="module")
+def judge(shared):
+    """The judge's module. All cases have one corpus and one model, so it tokenizes only once."""
+    spec = importlib.util.spec_from_file_location("judge", shared / "tools" / "judge.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    tokenize, known = module.tokenize, {}
+
+    def tokenize_once(corpus, model):
+        if (key := (corpus, model.serialized_model_proto())) not in known:
+            known[key] = tokenize(corpus, model)
+        return known[key]
+
+    module.tokenize = tokenize_once
+    return module
+
+
 @pytest.mark.parametrize(
     ("recipe", "partitions"), [("sop256", 1), ("default512", 1), ("nsp128", 1), ("sop256", 2)]
 )
 def test_the_judge_passes(
-    recipe, partitions, shared, reference_corpus, published, tmp_path, monkeypatch
+    recipe, partitions, judge, shared, reference_corpus, published, tmp_path, monkeypatch, capsys
 ):
     if partitions > 1:
         monkeypatch.setattr(layout, "PARTITION_TOKENS", 6_000_000)
@@ -47,15 +63,7 @@ def test_the_judge_passes(
     flags = json.loads(path.read_text())["flags"]
     succeed("run", input_file=corpus, spm_model_file=model, output_dir=tmp_path, **flags)
     shards = sorted(tmp_path.glob("train-*"))
-    judge = [
-        sys.executable,
-        shared / "tools" / "judge.py",
-        path,
-        "--corpus",
-        corpus,
-        "--model",
-        model,
-    ]
-    verdict = subprocess.run([*judge, *shards], capture_output=True, text=True)
-    assert (verdict.returncode, len(shards)) == (0, partitions), verdict.stdout + verdict.stderr
-    assert "records agree" in verdict.stdout
+    arguments = ["judge.py", path, "--corpus", corpus, "--model", model, *shards]
+    monkeypatch.setattr(sys, "argv", list(map(str, arguments)))
+    status, said = judge.main(), capsys.readouterr().out
+    assert (status, len(shards)) == (0, partitions) and "records agree" in said, said

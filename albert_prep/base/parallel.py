@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,6 +49,19 @@ def ordered_map(
     finally:
         on_exit()
         pool.shutdown(cancel_futures=True)
+
+
+def one_ahead(items: Iterable[T], threads: int) -> Iterator[T]:
+    """The same items. Given `threads` to spare, the next is made while the caller has this one."""
+    if threads <= 1:
+        yield from items
+        return
+    rest = iter(items)
+    with ThreadPoolExecutor(1, thread_name_prefix="albert_prep") as pool:
+        coming = pool.submit(list, islice(rest, 1))
+        while found := coming.result():
+            coming = pool.submit(list, islice(rest, 1))
+            yield found.pop()
 
 
 def in_background(function: Callable[[], R]) -> R:

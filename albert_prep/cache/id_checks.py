@@ -14,7 +14,8 @@ from albert_prep.config.recipe import Recipe
 from albert_prep.config.sources import Source
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.sampling import sample_batches
-from albert_prep.corpus.sentences import SentenceRule, sentences_in
+from albert_prep.corpus.sentences.library import sentences_in
+from albert_prep.corpus.sentences.splitting import SentenceRule
 from albert_prep.storage import FileInfo
 from albert_prep.tokenizer.base import Tokenizer, sentence_rule
 from albert_prep.tokenizer.models import model_proto as proto

@@ -27,7 +27,7 @@ from albert_prep.config.cleaning.filter_rules import (
 from albert_prep.config.sources import Source
 from albert_prep.corpus.batch import Origins, TextBatch
 from albert_prep.corpus.messages import excerpt
-from albert_prep.corpus.reading import Reader
+from albert_prep.corpus.reading import ONE_THREAD, Reader, Workers
 
 SHOWN_BYTES = 200  # of a removed document
 
@@ -124,13 +124,15 @@ class Cleaner:
             verdicts.remove(found >= 0, "decontaminate")
         return verdicts
 
-    def what_is_left(self, batch: TextBatch, verdicts: Verdicts, whole: bool) -> TextBatch | None:
+    def what_is_left(
+        self, batch: TextBatch, verdicts: Verdicts, whole: bool, workers: Workers = ONE_THREAD
+    ) -> TextBatch | None:
         """The kept documents as a tokenizer takes them. Their `lines` are their old numbers."""
         assert batch.origins
         origins = Origins(batch.origins.files[verdicts.kept], verdicts.kept, {})
         each = np.arange(len(verdicts.kept) + 1)
         kept = TextBatch(*verdicts.texts, each, batch.blank_ends_document, origins)
-        reader = Reader(self._source, whole, (), select=lambda same: same)
+        reader = Reader(self._source, whole, (), select=lambda same: same, workers=workers)
         left = next(reader.finish([kept], verdicts.counts), None)
         verdicts.counts["documents_read"] = len(batch.starts)
         verdicts.counts["text_bytes"] = left.text_bytes if left else 0

@@ -20,6 +20,9 @@ from albert_prep.corpus.formats import format_of
 from albert_prep.corpus.formats.base import InputFormat
 from albert_prep.corpus.job import ReadJob
 from albert_prep.corpus.ranges import RANGE_LINES, FileRange, InputRange
+from albert_prep.corpus.sentences import library
+from albert_prep.corpus.sentences.helpers import PieceSizes
+from albert_prep.corpus.sentences.splitting import split_sentences
 from albert_prep.storage import FileInfo
 from albert_prep.storage.remote.prefetch import DIRECT, Store
 
@@ -28,6 +31,16 @@ _BUCKET_THREADS = 16
 
 Select = Callable[[TextBatch], TextBatch]
 Read = Callable[[ReadJob, InputFormat], Iterator[TextBatch]]
+
+
+class Workers(NamedTuple):
+    """What works on one input range: so many threads, and the way in which they reach sentencex."""
+
+    threads: int = 1
+    piece_sizes: PieceSizes = library.piece_sizes
+
+
+ONE_THREAD = Workers()
 
 
 def read_input_range(
@@ -40,6 +53,7 @@ def read_input_range(
     fields: Sequence[str] | None = None,
     select: Select | None = None,
     read_file: Read | None = None,
+    workers: Workers = ONE_THREAD,
 ) -> Iterator[TextBatch]:
     """The range's documents in order, a megabyte or two at a time.
 
@@ -54,7 +68,8 @@ def read_input_range(
     removed and all skipped_<reason>. It includes documents_cut, those made by cutting an endless
     one. Losses that are not whole documents have keys of their own, as lines_dropped_bad_bytes.
     """
-    reader = Reader(source, whole, None if fields is None else tuple(fields), select, read_file)
+    wanted = None if fields is None else tuple(fields)
+    reader = Reader(source, whole, wanted, select, read_file, workers=workers)
     for batch in reader.read(input_range.parts, counts, progress):
         counts["documents_read"] += len(batch.documents) - 1
         counts["text_bytes"] += batch.text_bytes
@@ -79,6 +94,7 @@ class Reader:
     read_file: Read | None = None
     is_sample: bool = False
     store: Store = DIRECT
+    workers: Workers = ONE_THREAD
 
     def read(
         self,
@@ -106,9 +122,11 @@ class Reader:
 
     def finish(self, batches: Iterable[TextBatch], counts: Counter[str]) -> Iterator[TextBatch]:
         """What formats gave, selected and cut into sentences, with small batches joined."""
+        batches = batching.coalesce(batches)
         if self.select:
-            batches = (self._selected(batch, counts) for batch in batching.coalesce(batches))
-        return batching.coalesce(map(self._with_sentences, batches))
+            batches = batching.coalesce(self._selected(batch, counts) for batch in batches)
+        threads = 1 if self.whole or self.source.split_sentences is False else self.workers.threads
+        return ordered_map(self._with_sentences, batches, threads)
 
     def _selected(self, batch: TextBatch, counts: Counter[str]) -> TextBatch:
         assert self.select
@@ -123,9 +141,7 @@ class Reader:
         asked = self.source.split_sentences
         if self.whole or not (not batch.blank_ends_document if asked is None else asked):
             return batch
-        from albert_prep.corpus.sentences import split_sentences  # only when the library is needed
-
-        return replace(split_sentences(batch, self.source.language), origins=batch.origins)
+        return split_sentences(batch, self.source.language, self.workers.piece_sizes)
 
     def _read_part(
         self,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from albert_prep.base.errors import DamagedError
 from albert_prep.cache.chunks import chunk_writer
 from albert_prep.cache.chunks.chunk_reader import ChunkReader
-from albert_prep.cache.chunks.chunk_writer import row_groups, write_chunk
+from albert_prep.cache.chunks.chunk_writer import pack, row_groups, write_chunk
 from albert_prep.tokenizer.documents import Documents, offsets_of
 from tests.data import cached_documents
 
@@ -25,7 +25,9 @@ def flat(documents):
 
 
 def write(folder, documents, dtype, batch=3):
-    groups = row_groups(flat(documents[i : i + batch]) for i in range(0, len(documents), batch))
+    groups = map(
+        pack, row_groups(flat(documents[i : i + batch]) for i in range(0, len(documents), batch))
+    )
     with Path(folder, "c.parquet").open("wb") as file:
         return write_chunk(file, "c.parquet", next(groups), groups, dtype)
 
@@ -59,7 +61,7 @@ def test_empty_rows_and_labels_are_read_by_arrow_and_by_us(monkeypatch, data, ha
     if has_labels:
         given = replace(given, labels=np.concatenate(labels).astype(np.int32))
     with tempfile.TemporaryDirectory() as folder:
-        groups = row_groups([given])
+        groups = map(pack, row_groups([given]))
         with Path(folder, "c.parquet").open("wb") as file:
             chunk = write_chunk(file, "c.parquet", next(groups), groups, "uint32")
         ids = [[i for word in each for i in word] for each in documents]

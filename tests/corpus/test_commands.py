@@ -5,8 +5,7 @@ import re
 import pytest
 
 import albert_prep
-from albert_prep.cli.main import execute
-from tests.commands import ROOT, SAMPLE, command_line
+from tests.commands import ROOT, SAMPLE, status_of
 from tests.corpus.helpers import parquet, tar, write
 
 MODEL = ROOT / "tests" / "released" / "prose.model"
@@ -20,7 +19,7 @@ def command(tmp_path, capsys):
         flags = {"input_file": tmp_path / "in", "spm_model_file": MODEL, **flags}
         if verb == "tokenize":
             flags |= {"cache_dir": tmp_path / "cache", "overwrite": True}
-        status = execute(command_line(verb, *words, **flags))
+        status = status_of(verb, *words, **flags)
         return status, " ".join("".join(capsys.readouterr()).split())
 
     return run

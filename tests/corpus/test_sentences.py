@@ -1,11 +1,19 @@
+import gzip
 import json
+import string
 
+import pyarrow.parquet as pq
 import pytest
 import sentencex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from albert_prep.corpus.sentences import sentences_of
+from albert_prep.base.errors import AlbertPrepError
+from albert_prep.corpus.batch import TextBatch
+from albert_prep.corpus.sentences import helpers, library
+from albert_prep.corpus.sentences.library import sentences_of
+from albert_prep.corpus.sentences.splitting import SentenceRule, sentence_starts, split_sentences
+from tests.commands import succeed
 from tests.corpus.helpers import documents, read_batches, write
 
 
@@ -33,6 +41,87 @@ def test_sentences(sentences):
 def test_only_white_space_is_lost(text, times, language):
     sentences = sentences_of(text * times, language)
     assert "".join("".join(sentences).split()) == "".join((text * times).split())
+
+
+_WORDS = [
+    "a",
+    "B",
+    "Mr",
+    "1",
+    "ii",
+    "The",
+    "it's",
+    "U.S",
+    "é",
+    "天",
+    "•",
+    "\t",
+    "\x1c",
+    "\xa0",
+    "\u3000",
+]
+_PARTS = st.sampled_from([*_WORDS, *" " * 12, *string.punctuation, *".?!。"])
+_CHARS = st.characters(codec="utf-8", exclude_characters="\r\n")
+_LINES = st.lists(_PARTS | _PARTS | _CHARS, max_size=40).map("".join)
+
+
+@given(
+    st.lists(st.lists(_LINES, min_size=1, max_size=4), min_size=1, max_size=4),
+    st.sampled_from(["en", "de", "el", "hy", "my", "ja", "pt-BR"]),
+)
+def test_a_batch_has_the_sentences_that_the_library_finds_line_by_line(given, language):
+    expected = [[s for line in lines for s in sentences_of(line, language)] for lines in given]
+    assert split_sentences(TextBatch.of(given), language).to_lists() == [
+        e or [""] for e in expected
+    ]
+
+    whole = TextBatch.of([["\r\n".join(lines)] for lines in given])
+    starts = sentence_starts(whole, SentenceRule(True, language)).tolist()
+    later = [sentence.encode() for each in expected for sentence in each[1:]]
+    assert [
+        whole.data.tobytes()[at:][: len(s)] for at, s in zip(starts, later, strict=True)
+    ] == later
+
+
+@pytest.mark.parametrize(("language", "marks"), [("en", b"!).?"), ("el", b"!).;?")])
+def test_the_library_is_asked_what_divides_a_line(language, marks):
+    assert library.dividing_bytes(language) == marks
+
+
+@pytest.fixture
+def children(monkeypatch):
+    """Helpers start at once, and are listed here."""
+    started, start = [], helpers._start
+    monkeypatch.setattr(helpers, "_BYTES_BEFORE_HELPERS", 0)
+    monkeypatch.setattr(helpers, "_start", lambda: started.append(start()) or started[-1])
+    return started
+
+
+def test_helper_processes_split_one_compressed_file(children, tiny_model, tmp_path):
+    rows = (
+        json.dumps({"text": f"It rains on day {n}. We stay. 天亮了。好。"}) for n in range(30_000)
+    )
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress("\n".join(rows).encode()))
+    flags = {
+        "input_file": tmp_path / "a.jsonl.gz",
+        "spm_model_file": tiny_model,
+        "objective": "sop",
+    }
+    succeed("tokenize", **flags, cache_dir=tmp_path / "one", direct_num_workers=1)
+    assert not children
+    succeed("tokenize", **flags, cache_dir=tmp_path / "many", direct_num_workers=6)
+    assert children and all(child.returncode is not None for child in children)
+    (one,), (many,) = ((tmp_path / name).glob("*.parquet") for name in ("one", "many"))
+    assert one.read_bytes() == many.read_bytes()
+    assert {len(row) for row in pq.read_table(many)["sentence_lengths"]} == {4}
+
+
+def test_a_helper_that_is_killed_is_an_error(children):
+    with helpers.helped() as piece_sizes:
+        assert list(piece_sizes(["Né. Oui.".encode()], "fr")) == [5, 4]
+        children[0].kill()
+        with pytest.raises(AlbertPrepError, match="which split sentences, has ended"):
+            piece_sizes([b"One. Two."], "en")
 
 
 def test_text_that_the_library_drops_is_put_back(monkeypatch):

@@ -94,7 +94,7 @@ def chunk(data, path):
         offsets_of(list(map(len, documents))),
     )
     with mock.patch.object(chunk_writer, "GROUP_TOKENS", 1 + group), path.open("wb") as file:
-        groups = chunk_writer.row_groups([given])
+        groups = map(chunk_writer.pack, chunk_writer.row_groups([given]))
         written = chunk_writer.write_chunk(file, path.name, next(groups), groups, dtype)
 
     def read():

@@ -9,7 +9,7 @@ import pytest
 
 from albert_prep.corpus import ranges
 from albert_prep.pipeline.runners import local
-from tests.commands import succeed
+from tests.commands import run_in_turn, succeed
 from tests.pipeline import jobs
 
 
@@ -65,13 +65,13 @@ def run(cli, usual, out):
     `runner` is "beam", or a function that stands in for it.
     """
 
-    def call(status=0, command="run", runner=jobs.run_in_turn, **changes):
+    def call(status=0, command="run", runner=run_in_turn, **changes):
         flags = jobs.flags_for(command, usual) | {
             "output_dir": None if "output_file" in changes else out
         }
         flags |= changes
         with mock.patch.object(local, "run", local.run if runner == "beam" else runner):
-            result = cli(command, **flags)
+            result = cli(command, with_beam=True, **flags)
         assert result.status == status and "Traceback" not in result.err, result.err
         return result.out + result.err
 

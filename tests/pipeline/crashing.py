@@ -23,6 +23,7 @@ from albert_prep.pipeline.runners import options as runners
 from albert_prep.pipeline.stages import tokenizing, writing
 from albert_prep.records import layout
 from albert_prep.tokenizer import loading
+from tests.commands import run_in_turn
 from tests.pipeline import jobs
 
 CRASHED = 99
@@ -76,7 +77,7 @@ class Case:
 
         building.read_input_range = read_if_allowed
         if not with_beam:
-            runners.load_runner = lambda _: SimpleNamespace(run=jobs.run_in_turn)
+            runners.load_runner = lambda _: SimpleNamespace(run=run_in_turn)
             runners.beam_options = lambda _: None
 
     def reset(self):

@@ -35,17 +35,6 @@ def flags_for(command, usual):
     return {k: v for k, v in usual.items() if command != "tokenize" or k.endswith("_file")}
 
 
-def run_in_turn(job, *_):
-    """Stands in for Beam, which only schedules the steps, and takes 90% of a small job's time."""
-    before = None
-    for stage in job.stages:
-        before = stage.finish(results_of(stage, before), before)
-
-
-def results_of(stage, before):
-    return [each for task in range(stage.tasks) for each in stage.run(task, before, lambda _: None)]
-
-
 def tree(folder):
     """Every file's bytes, and None for every folder."""
     folders = (path for path in Path(folder).rglob("*") if path.is_dir())

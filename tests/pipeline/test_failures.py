@@ -11,7 +11,7 @@ from albert_prep.base.errors import AlbertPrepError, DamagedError
 from albert_prep.pipeline import failures
 from albert_prep.pipeline.stages import loaded
 from albert_prep.pipeline.stages.tokenizing import Tokenizing
-from tests.commands import shards_in
+from tests.commands import run_in_turn, shards_in
 from tests.pipeline import jobs
 from tests.pipeline.jobs import CHUNKS, SHARDS, rewritten, stamps, tree
 
@@ -31,7 +31,7 @@ def as_a_new_process():
 )
 def test_a_full_disk(run, out, clean, fail_at, name):
     with fail_at(name):
-        said = run(1, runner="beam" if name in (CHUNKS[1], SHARDS[1]) else jobs.run_in_turn)
+        said = run(1, runner="beam" if name in (CHUNKS[1], SHARDS[1]) else run_in_turn)
     assert re.search(f"Cannot write {out}/.*{name}.*: No space left on device. Free some", said)
     assert_nothing_wrong(out, clean)
     run()
@@ -105,7 +105,7 @@ def test_a_chunk_damaged_during_the_run(run, out, clean, on_publish, three_files
 
     flags = {"output_file": three_files} if is_hidden else {"overwrite": True}
     with on_publish(r"ledger\.json", lambda: spoil(chunk(1), chunk(2))):
-        said = run(1, **flags, runner="beam" if spoil is flip else jobs.run_in_turn)
+        said = run(1, **flags, runner="beam" if spoil is flip else run_in_turn)
     named = re.search(r"The cache chunk (\S+) is damaged: .* Delete it", said)[1]
     damaged = tuple(CHUNKS[1:]) if spoil is swap else CHUNKS[1]
     assert named.startswith(str(out)) and named.endswith(damaged) and not shards_in(out)

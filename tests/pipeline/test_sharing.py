@@ -9,8 +9,7 @@ import pytest
 
 from albert_prep.base.errors import AlbertPrepError
 from albert_prep.storage.workspace import Workspace
-from tests.commands import shards_in
-from tests.pipeline import jobs
+from tests.commands import results_of, shards_in
 from tests.pipeline.jobs import SHARDS, tree
 
 
@@ -28,7 +27,7 @@ def test_each_task_twice_at_once(run, out, clean):
     def run_twins(job, *_):
         before = None
         for stage in job.stages:
-            late.append(partial(jobs.results_of, stage, before))
+            late.append(partial(results_of, stage, before))
             finish = partial(stage.finish, twice(late[-1]), before)
             before = finish()
             assert twice(finish) == before

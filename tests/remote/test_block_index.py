@@ -12,7 +12,7 @@ from albert_prep.cache.chunks.chunk_reader import ChunkReader
 from albert_prep.pipeline.runners import local
 from albert_prep.pipeline.stages import indexing
 from albert_prep.records import layout
-from tests.commands import succeed
+from tests.commands import results_of, succeed
 from tests.pipeline import jobs
 from tests.remote.jobs import contents
 
@@ -38,7 +38,7 @@ def compare(connect, tiny_model, tmp_path):
         before = None
         for stage in job.stages:
             footers.clear()
-            before = stage.finish(jobs.results_of(stage, before), before)
+            before = stage.finish(results_of(stage, before), before)
 
     def counted(self, chunk):
         footers.append(chunk)

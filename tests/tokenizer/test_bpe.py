@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from albert_prep.corpus.batch import TextBatch
-from albert_prep.corpus.sentences import SentenceRule, sentences_in
+from albert_prep.corpus.sentences.library import sentences_in
+from albert_prep.corpus.sentences.splitting import SentenceRule
 from tests.data import train_model
 from tests.tokenizer import texts
 from tests.tokenizer.kinds import LINES, LLAMA

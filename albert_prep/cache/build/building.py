@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from albert_prep import storage
-from albert_prep.base.parallel import ordered_map
+from albert_prep.base.parallel import one_ahead, ordered_map
 from albert_prep.base.releases import Releases
 from albert_prep.cache.build import empty_rows, growing, tagging
 from albert_prep.cache.build.folder import Found, Wanted, chunk_sizes
-from albert_prep.cache.chunks.chunk_writer import row_groups, write_chunk
+from albert_prep.cache.chunks.chunk_writer import pack, row_groups, write_chunk
 from albert_prep.cache.cleaned.parts import Part, PartStore
 from albert_prep.cache.fingerprint import is_cleaned
 from albert_prep.cache.ledger import (
@@ -27,9 +27,9 @@ from albert_prep.cache.ledger import (
 from albert_prep.config.sources import Source
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.ranges import RANGE_LINES, InputRange, plan_ranges
-from albert_prep.corpus.reading import read_input_range
+from albert_prep.corpus.reading import Workers, read_input_range
 from albert_prep.corpus.rows.fields import DEFAULT_FIELD
-from albert_prep.corpus.sentences import SentenceRule
+from albert_prep.corpus.sentences.splitting import SentenceRule
 from albert_prep.storage import FileInfo
 from albert_prep.storage.checked_json import digest
 from albert_prep.storage.workspace import Fingerprint, Workspace
@@ -122,7 +122,7 @@ def tokenize_range(
     job: CacheJob,
     task: RangeTask,
     tokenizer: Tokenizer,
-    threads: int,
+    workers: Workers,
     progress: Callable[[int], None],
 ) -> RangeResult:
     """Turns a range into chunks, unless an earlier attempt has."""
@@ -130,10 +130,10 @@ def tokenize_range(
         progress(task.input_range.size)
         return earlier
     if job.is_cleaned:
-        return _clean_range(job, task, tokenizer, threads, progress)
+        return _clean_range(job, task, tokenizer, workers, progress)
     counts: Counter[str] = Counter()
-    batches = _documents_of(job, task, tokenizer, threads, counts, progress)
-    chunks = write_chunks(job, task.source.name, task.number, batches, counts)
+    batches = _documents_of(job, task, tokenizer, workers, counts, progress)
+    chunks = write_chunks(job, task.source.name, task.number, batches, counts, workers.threads)
     job.workspace.mark_done(task.name, growing.marker_of(task.input_range, chunks, counts))
     return RangeResult(task.source.name, chunks, counts, rows=_rows(job, task, counts))
 
@@ -150,13 +150,16 @@ def _documents_of(
     job: CacheJob,
     task: RangeTask,
     tokenizer: Tokenizer,
-    threads: int,
+    workers: Workers,
     counts: Counter[str],
     progress: Callable[[int], None],
 ) -> Iterator[Documents]:
     source, encoded_as = task.source, job.fingerprints[task.source.name]["encoded_as"]
-    read = functools.partial(read_input_range, source, task.input_range, counts, progress=progress)
-    whole = encoded_as != SENTENCES
+    seen: Counter[str] = Counter()  # by the reader, which may have a thread of its own
+    read = functools.partial(
+        read_input_range, source, task.input_range, seen, progress=progress, workers=workers
+    )
+    whole, threads = encoded_as != SENTENCES, workers.threads
     rule = sentence_rule(encoded_as, source.split_sentences, source.language)
     if source.labels_field:
         fields = source.text_field or DEFAULT_FIELD, source.labels_field
@@ -167,7 +170,9 @@ def _documents_of(
         numbered = empty_rows.encode_numbered(text, tokenizer, threads, counts, rule)
         yield from empty_rows.with_empty_rows(numbered, counts)
     else:
-        yield from encode_batches(read(whole=whole), tokenizer, threads, counts, rule)
+        batches = one_ahead(read(whole=whole), threads)
+        yield from encode_batches(batches, tokenizer, threads, counts, rule)
+    counts.update(seen)
     del counts[RANGE_LINES]  # only origins that are kept need it
 
 
@@ -175,13 +180,13 @@ def _clean_range(
     job: CacheJob,
     task: RangeTask,
     tokenizer: Tokenizer,
-    threads: int,
+    workers: Workers,
     progress: Callable[[int], None],
 ) -> RangeResult:
     from albert_prep.cache.cleaned.tokenizing import RangeCleaner  # Arrow is slow to import
 
-    cleaner = RangeCleaner(job.staging, task.source, tokenizer)
-    parts, counts = cleaner.run(task.number, task.input_range, threads, progress)
+    cleaner = RangeCleaner(job.staging, task.source, tokenizer, workers)
+    parts, counts = cleaner.run(task.number, task.input_range, progress)
     marker = growing.marker_of(task.input_range, [], counts)
     job.workspace.mark_done(task.name, marker | {"parts": parts})
     return RangeResult(task.source.name, [], counts, parts=parts)
@@ -235,7 +240,12 @@ def encode_batches(
 
 
 def write_chunks(
-    job: CacheJob, source: str, number: int, batches: Iterable[Documents], counts: Counter[str]
+    job: CacheJob,
+    source: str,
+    number: int,
+    batches: Iterable[Documents],
+    counts: Counter[str],
+    threads: int = 1,
 ) -> list[Chunk]:
     """Writes all of `batches` as the chunks of one range."""
 
@@ -248,7 +258,8 @@ def write_chunks(
                 counts["empty_documents"] += int(empty)
             yield batch
 
-    chunks, groups = [], row_groups(counted())
+    # Compressing is a quarter of the work, so up to four threads the caller's keeps up.
+    chunks, groups = [], ordered_map(pack, row_groups(counted()), -(-threads // 4))
     for part, first in enumerate(groups):  # each chunk takes as many more groups as it holds
         name = chunk_name(source, number, part)
         with storage.create(storage.join(job.folder, name), job.workspace.scratch) as file:

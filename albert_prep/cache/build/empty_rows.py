@@ -17,7 +17,7 @@ from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.formats import FORMATS
 from albert_prep.corpus.formats.base import InputFormat
 from albert_prep.corpus.job import ReadJob
-from albert_prep.corpus.sentences import SentenceRule
+from albert_prep.corpus.sentences.splitting import SentenceRule
 from albert_prep.tokenizer.base import Tokenizer
 from albert_prep.tokenizer.documents import Documents, offsets_of
 

@@ -35,6 +35,7 @@ from albert_prep.config.sources import DEFAULT_SOURCE, Source
 from albert_prep.config.tokenizer import TokenizerChoice
 from albert_prep.corpus.checks import check_inputs
 from albert_prep.corpus.listing import counts_of, list_inputs
+from albert_prep.corpus.reading import Workers
 from albert_prep.storage import FileInfo
 from albert_prep.storage.locks import folder_lock
 from albert_prep.tokenizer.base import Tokenizer
@@ -113,7 +114,8 @@ def _tokenize(
             bar.update(size)
 
     def tokenize(task: RangeTask) -> RangeResult:
-        return building.tokenize_range(job, task, tokenizer, -(-cores // len(tasks)), progress)
+        workers = Workers(-(-cores // len(tasks)))
+        return building.tokenize_range(job, task, tokenizer, workers, progress)
 
     results = ordered_map(tokenize, tasks, min(cores, len(tasks)), on_exit=stop.set)
     return building.merge_results(results)

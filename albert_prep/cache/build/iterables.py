@@ -17,7 +17,7 @@ from albert_prep.corpus.batch import Origins, TextBatch
 from albert_prep.corpus.batching import BATCH_BYTES
 from albert_prep.corpus.decode import lines
 from albert_prep.corpus.messages import excerpt
-from albert_prep.corpus.sentences import sentences_in
+from albert_prep.corpus.sentences.library import sentences_in
 from albert_prep.tokenizer.base import Tokenizer, sentence_rule
 from albert_prep.tokenizer.documents import Documents, offsets_of
 from albert_prep.tokenizer.spec import SENTENCES

@@ -5,6 +5,7 @@
 Other readers skip the index. Ours reads nothing else but the row groups that it wants.
 """
 
+import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -76,65 +77,91 @@ def row_groups(batches: Iterable[Documents]) -> Iterator[Documents]:
         yield Documents.join(waiting)
 
 
+class PackedPage(NamedTuple):
+    """One column of a row group."""
+
+    entries: int
+    plain_size: int  # with the header
+    header: bytes
+    frame: bytes
+
+
+class PackedGroup(NamedTuple):
+    """A row group that is compressed, and has no place in a file yet."""
+
+    columns: tuple[str, ...]
+    pages: list[PackedPage]
+    documents: int
+    sentences: int
+    tokens: int
+
+
+def pack(group: Documents, is_temporary: bool = False) -> PackedGroup:
+    """Its ids are uint32, whatever type they are stored as. Threads may call this at once."""
+    compressor = _compressors.quick if is_temporary else _compressors.usual
+    columns = [(group.ids, group.offsets), (group.sentence_lengths, group.firsts)]
+    if group.labels is not None:
+        columns.insert(1, (group.labels, group.firsts))
+    pages = []
+    for values, offsets in columns:
+        body, entries = parquet.page_body(values, offsets)
+        frame = _compress(body.data, len(values), compressor)
+        header = parquet.page_header(entries, len(body), len(frame))
+        pages.append(PackedPage(entries, len(header) + len(body), header, frame))
+    names = parquet.COLUMNS if group.labels is None else parquet.TAGGED_COLUMNS
+    return PackedGroup(names, pages, len(group), len(group.sentence_lengths), len(group.ids))
+
+
+class _Compressors(threading.local):
+    def __init__(self) -> None:
+        self.usual = zstandard.ZstdCompressor(compression_params=_COMPRESSION)
+        self.quick = zstandard.ZstdCompressor(compression_params=_QUICK_COMPRESSION)
+
+
+_compressors = _Compressors()
+
+
 def write_chunk(
     file: storage.Writer,
     name: str,
-    first: Documents,
-    more: Iterator[Documents],
+    first: PackedGroup,
+    more: Iterator[PackedGroup],
     dtype: str,
     most_tokens: float | None = None,
-    is_temporary: bool = False,
 ) -> Chunk:
-    """Writes the row group `first`, then groups from `more` until they end or the chunk is full.
-
-    Their ids are uint32, whatever `dtype` they are stored as.
-    """
-    compression = _QUICK_COMPRESSION if is_temporary else _COMPRESSION
-    compressor = zstandard.ZstdCompressor(compression_params=compression)
+    """Writes the row group `first`, then groups from `more` until they end or the chunk is full."""
     index: list[IndexRow] = []
     entries, documents, tokens, size = [], 0, 0, 0
-    group: Documents | None = first
+    group: PackedGroup | None = first
     while group is not None:
-        data, row, entry = _encode_group(group, size, compressor)
+        data, row, entry = _placed(group, size)
         file.write(data)
         index.append(row)
         entries.append(entry)
         documents, tokens, size = documents + row.documents, tokens + row.tokens, row.end
         group = next(more, None) if tokens < (most_tokens or CHUNK_TOKENS) else None
-    has_labels = first.labels is not None
+    has_labels = first.columns == parquet.TAGGED_COLUMNS
     footer = (len(index) | HAS_LABELS * has_labels).to_bytes(8, "little")
     footer += np.array(index, "<i8")[:, : index_width(has_labels)].tobytes()
-    footer += parquet.footer(_columns(first), dtype, documents, entries)
+    footer += parquet.footer(first.columns, dtype, documents, entries)
     file.write(footer)
     return Chunk(name, documents, tokens, size + len(footer), len(footer), crc32(footer))
 
 
-def _columns(group: Documents) -> tuple[str, ...]:
-    return parquet.COLUMNS if group.labels is None else parquet.TAGGED_COLUMNS
-
-
-def _encode_group(
-    group: Documents, start: int, compressor: zstandard.ZstdCompressor
-) -> tuple[bytes, IndexRow, bytes]:
+def _placed(group: PackedGroup, start: int) -> tuple[bytes, IndexRow, bytes]:
     """The bytes that go at offset `start`, and their entries in the index and in the footer."""
-    data = b"" if start else parquet.MAGIC
-    pages, bounds = [], []
-    columns = [group.ids, group.labels, group.sentence_lengths]
-    for values, offsets in zip(columns, (group.offsets, group.firsts, group.firsts), strict=True):
-        if values is None:
-            continue
-        body, entries = parquet.page_body(values, offsets)
-        frame = _compress(body.data, len(values), compressor)
-        header, at = parquet.page_header(entries, len(body), len(frame)), start + len(data)
-        sizes = len(header) + len(body), len(header) + len(frame)
-        pages.append(parquet.Page(entries, *sizes, at))
-        data += header + frame
-        bounds += [at + len(header), start + len(data)]
-    counts = len(group), len(group.sentence_lengths), len(group.ids)
+    pieces = [b"" if start else parquet.MAGIC]
+    bounds: list[int] = []
+    pages, at = [], start + len(pieces[0])
+    for entries, plain_size, header, frame in group.pages:
+        pages.append(parquet.Page(entries, plain_size, len(header) + len(frame), at))
+        pieces += header, frame
+        bounds += at + len(header), (at := at + len(header) + len(frame))
+    data, counts = b"".join(pieces), (group.documents, group.sentences, group.tokens)
     row = IndexRow(
         *counts, bounds[0], bounds[1], bounds[-2], bounds[-1], crc32(data), *bounds[2:-2]
     )
-    return data, row, parquet.row_group(_columns(group), len(group), pages)
+    return data, row, parquet.row_group(group.columns, group.documents, pages)
 
 
 def _compress(body: memoryview, values: int, compressor: zstandard.ZstdCompressor) -> bytes:

@@ -39,6 +39,7 @@ class Page(NamedTuple):
     start: int
 
 
+@functools.lru_cache(maxsize=1 << 12)  # a row group takes 20, and the small ones repeat
 def _varint(value: int) -> bytes:
     out = bytearray()
     while value >= 0x80:
@@ -77,8 +78,9 @@ def page_body(values: NDArray[Any], offsets: Int64s) -> tuple[Bytes, int]:
 
     A value is an entry, and so is an empty row.
     """
-    is_empty = offsets[1:] == offsets[:-1]
-    starts, count = offsets[:-1], len(values) + int(is_empty.sum())
+    starts = offsets[:-1]
+    is_empty = offsets[1:] == starts
+    count = len(values) + int(np.count_nonzero(is_empty))
     definition = _varint(count << 1) + b"\3"  # every entry has a value
     if count > len(values):
         starts = starts + is_empty.cumsum() - is_empty

@@ -20,7 +20,7 @@ from albert_prep import storage
 from albert_prep.base.errors import DamagedError
 from albert_prep.base.jit import UInt64s
 from albert_prep.cache import fingerprint
-from albert_prep.cache.chunks.chunk_writer import row_groups, write_chunk
+from albert_prep.cache.chunks.chunk_writer import pack, row_groups, write_chunk
 from albert_prep.cache.ledger import Chunk
 from albert_prep.storage.workspace import Fingerprint, Workspace
 from albert_prep.tokenizer.documents import Documents
@@ -102,11 +102,12 @@ class PartStore:
     def write_chunk(self, folder: str, name: str, batches: Sequence[Documents]) -> Chunk | None:
         """All of these documents as one chunk, if there are any."""
         is_temporary = folder != self.folder  # then it is only ever read whole
-        groups = filter(len, batches) if is_temporary else row_groups(batches)
+        runs = filter(len, batches) if is_temporary else row_groups(batches)
+        groups = (pack(run, is_temporary) for run in runs)
         if (first := next(groups, None)) is None:
             return None
         with storage.create(storage.join(folder, name), self.workspace.scratch) as file:
-            chunk = write_chunk(file, name, first, groups, self.dtype, math.inf, is_temporary)
+            chunk = write_chunk(file, name, first, groups, self.dtype, most_tokens=math.inf)
             self.workspace.check_claim()
         return chunk
 

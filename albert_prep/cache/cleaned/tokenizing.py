@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from albert_prep import storage
 from albert_prep.base.jit import Int64s, UInt64s
-from albert_prep.base.parallel import ordered_map
+from albert_prep.base.parallel import one_ahead, ordered_map
 from albert_prep.cache import origins
 from albert_prep.cache.cleaned.parts import Part, PartStore
 from albert_prep.cache.cleaned.publishing import IS_KEPT, TALLIED
@@ -24,7 +24,7 @@ from albert_prep.cleaning.texts import valid_unicode
 from albert_prep.config.sources import Source
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.ranges import RANGE_LINES, InputRange
-from albert_prep.corpus.reading import Reader
+from albert_prep.corpus.reading import Reader, Workers
 from albert_prep.storage.checked_json import digest
 from albert_prep.tokenizer.base import Tokenizer, sentence_rule
 from albert_prep.tokenizer.documents import Documents, offsets_of
@@ -73,8 +73,11 @@ class _Piece(NamedTuple):
 class RangeCleaner:
     """Cleans and tokenizes one source's input ranges."""
 
-    def __init__(self, staging: PartStore, source: Source, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, staging: PartStore, source: Source, tokenizer: Tokenizer, workers: Workers
+    ) -> None:
         self._staging, self._source, self._tokenizer = staging, source, tokenizer
+        self._threads, self._each_thread = workers.threads, workers._replace(threads=1)
         self._benchmarks = None
         if source.cleaning.decontaminate:
             self._benchmarks = _load_benchmarks(_benchmarks_path(staging, source))
@@ -85,7 +88,7 @@ class RangeCleaner:
         self._band_rows = signatures.band_rows(lowest_similarity(staging.fingerprints))
 
     def run(
-        self, number: int, input_range: InputRange, threads: int, progress: Callable[[int], None]
+        self, number: int, input_range: InputRange, progress: Callable[[int], None]
     ) -> tuple[list[Part], Counter[str]]:
         """The range's parts, of which there is at least one, and its counts."""
         counts: Counter[str] = Counter()
@@ -95,10 +98,12 @@ class RangeCleaner:
         reader = Reader(self._source, whole=True, fields=self._source.cleaning.fields_read)
 
         def pieces() -> Iterator[_Piece]:
-            batches = reader.read(input_range.parts, counts, progress)
-            for piece, seen in ordered_map(self._piece, batches, threads):
+            read: Counter[str] = Counter()  # apart, as the reader may have a thread of its own
+            batches = one_ahead(reader.read(input_range.parts, read, progress), self._threads)
+            for piece, seen in ordered_map(self._piece, batches, self._threads):
                 counts.update(seen)
                 yield piece
+            counts.update(read)
 
         parts = [
             self._write(chunk_name(self._source.name, number, n), held)
@@ -112,7 +117,7 @@ class RangeCleaner:
         verdicts = self._cleaner.clean(batch)
         counts, tallies = verdicts.counts, np.zeros((len(TALLIED), len(batch.starts)), np.int64)
         documents, kept = _NO_DOCUMENTS, verdicts.kept[:0]
-        if left := self._cleaner.what_is_left(batch, verdicts, self._whole):
+        if left := self._cleaner.what_is_left(batch, verdicts, self._whole, self._each_thread):
             assert left.origins
             documents, has_tokens = self._tokenizer.encode_and_tell(left, counts, self._rule)
             kept = left.origins.lines[has_tokens]

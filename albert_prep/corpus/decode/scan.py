@@ -11,7 +11,8 @@ from albert_prep.base.jit import (
     UInt64s,
     helper,
     kernel,
-    load64,
+    places_between,
+    places_of,
     trailing_zeros,
 )
 from albert_prep.corpus.batch import PADDING
@@ -19,8 +20,6 @@ from albert_prep.corpus.batch import PADDING
 # The kinds of line. Those from BAD_BYTES on cannot be used.
 BLANK, TEXT, BAD_BYTES, TOO_LONG = 0, 1, 2, 3
 
-_HIGH_BITS = np.uint64(0x8080808080808080)
-_PAST_CR = np.uint64(0x0E0E0E0E0E0E0E0E)
 _VALID = 6
 
 
@@ -112,7 +111,7 @@ def _scan(
             if high_bits and not _is_utf8(data, at, end, steps):
                 kinds[count] = BAD_BYTES
             else:
-                kinds[count] = BLANK if _is_blank(data, at, end, spaces) else TEXT
+                kinds[count] = BLANK if _skip_spaces(data, at, end, spaces) == end else TEXT
             starts[count], ends[count] = at, end
             count += with_blanks or kinds[count] != BLANK
             at = end + (2 if data[end] == 13 and data[end + 1] == 10 else 1)
@@ -122,20 +121,15 @@ def _scan(
 
 @helper
 def _line_end(data: Bytes, at: Scalar, stop: Scalar) -> tuple[Scalar, Scalar]:
-    """Where the line ends, and zero only if it is all ASCII. Takes eight bytes at a time."""
+    """Where the line ends, and zero only if it is all ASCII. Takes 64 bytes at a time."""
     seen = np.uint64(0)
-    while at < stop:
-        word = load64(data, at)
-        seen |= word
-        controls = (word - _PAST_CR) & ~word & _HIGH_BITS  # exact up to the first byte under 14
-        if controls:
-            at += trailing_zeros(controls) >> 3
-            if data[at] == 10 or data[at] == 13:
-                break
-            at += 1
-        else:
-            at += 8
-    return (at if at < stop else stop), seen & _HIGH_BITS
+    while True:
+        breaks = places_of(data, at, 10) | places_of(data, at, 13)
+        size = min(trailing_zeros(breaks), stop - at)
+        high = places_between(data, at, 0x80, 0xFF)
+        seen, at = seen | high * np.uint64(trailing_zeros(high) < size), at + size
+        if size < 64:
+            return at, seen
 
 
 @helper
@@ -146,20 +140,38 @@ def _is_utf8(data: Bytes, start: Scalar, end: Scalar, steps: UInt64s) -> Scalar:
     return (state & low) == _VALID
 
 
+def trimmed(data: Bytes, starts: Int64s, ends: Int64s) -> tuple[Int64s, Int64s]:
+    """The bounds of some valid texts without the white space that `str.strip` takes."""
+    starts, ends = starts.copy(), ends.copy()
+    _trim(data, starts, ends, _SPACES)
+    return starts, ends
+
+
+@kernel
+def _trim(data: Bytes, starts: Int64s, ends: Int64s, spaces: Bytes) -> None:
+    for text in range(len(starts)):
+        starts[text] = start = _skip_spaces(data, starts[text], ends[text], spaces)
+        while ends[text] > start:
+            last = ends[text] - 1
+            while data[last] & 0xC0 == 0x80:
+                last -= 1
+            if _skip_spaces(data, last, ends[text], spaces) == last:
+                break
+            ends[text] = last
+
+
 @helper
-def _is_blank(data: Bytes, at: Scalar, end: Scalar, spaces: Bytes) -> Scalar:
-    """Whether valid UTF-8 is all white space."""
+def _skip_spaces(data: Bytes, at: Scalar, end: Scalar, spaces: Bytes) -> Scalar:
+    """Where the first character of valid UTF-8 that is not white space starts, or `end`."""
     while at < end:
-        code = np.int64(data[at])
+        code, size = np.int64(data[at]), 1
         if code >= 0xF0:
-            return False
+            break
         if code >= 0xE0:
-            code = (code & 15) << 12 | (data[at + 1] & 63) << 6 | (data[at + 2] & 63)
-            at += 2
+            code, size = (code & 15) << 12 | (data[at + 1] & 63) << 6 | (data[at + 2] & 63), 3
         elif code >= 0x80:
-            code = (code & 31) << 6 | (data[at + 1] & 63)
-            at += 1
+            code, size = (code & 31) << 6 | (data[at + 1] & 63), 2
         if code >= len(spaces) or not spaces[code]:
-            return False
-        at += 1
-    return True
+            break
+        at += size
+    return at

@@ -17,6 +17,8 @@ from albert_prep.cache.build import building, finishing
 from albert_prep.cache.build.building import CacheJob, RangeResult, RangeTask
 from albert_prep.config.sources import Source
 from albert_prep.corpus.ranges import FILE_COST, InputRange
+from albert_prep.corpus.reading import Workers
+from albert_prep.corpus.sentences.helpers import helped
 from albert_prep.pipeline.stages.base import MOST_TASKS, Report, Setup, Stage, threads_per_task
 from albert_prep.pipeline.stages.loaded import tokenizer_of
 from albert_prep.storage.checked_json import digest
@@ -69,8 +71,11 @@ class Tokenizing(Stage):
             else:
                 results.append(earlier)
                 progress(each.input_range.size)
-        for each in waiting:
-            results.append(building.tokenize_range(self.cache, each, tokenizer, threads, progress))
+        with helped() as piece_sizes:
+            workers = Workers(threads, piece_sizes) if threads > 1 else Workers()
+            for each in waiting:
+                made = building.tokenize_range(self.cache, each, tokenizer, workers, progress)
+                results.append(made)
         return building.merge_results(results)
 
     def finish(self, results: list[RangeResult], before: None) -> list[RangeResult]:
