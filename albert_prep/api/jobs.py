@@ -51,8 +51,9 @@ def tokenize_settings(request: Request) -> Settings:
     # A config for `run` has ALBERT's objective unless it names one.
     is_for_records = bool(values.keys() & {"objective", "output_dir"})
     settings = make_settings(values, needs_sentences=None if is_for_records else False)
-    folder = preparation.cache_folder(settings)
-    return replace(settings, output=Output(cache_dir=folder, overwrite=settings.output.overwrite))
+    folder, output = preparation.cache_folder(settings), settings.output
+    only_cache = Output(cache_dir=folder, overwrite=output.overwrite, growable=output.growable)
+    return replace(settings, output=only_cache)
 
 
 def run(request: Request, settings: Settings, observer: Observer) -> Outcome:

@@ -63,6 +63,11 @@ def deduplicates(parts: Mapping[str, Fingerprint]) -> bool:
     return any("deduplicate" in part for part in parts.values())
 
 
+def kept_fields(parts: Mapping[str, Fingerprint]) -> list[str]:
+    """Those of any source, so that all tables have the same columns."""
+    return list(dict.fromkeys(n for part in parts.values() for n in part.get("keep_fields", ())))
+
+
 def similarity_of(part: Fingerprint) -> float | None:
     """From which similarity a source's near-duplicates go, if they do."""
     is_near = part.get("deduplicate") == "near"

@@ -9,6 +9,7 @@ from albert_prep.storage import checked_json
 
 LEDGER = "ledger.json"
 ORIGINS, REMOVED = "_origins", "_removed"  # the folders of a cleaned cache's tables
+PARTS = "_parts"  # what --growable keeps. No reader needs it, and the ledger does not list it.
 FORMAT_VERSION = 2  # the newest that is read
 _TOKENIZER_KEYS_1 = {"kind", "sha256", "do_lower_case", "keep_accents", "split_digit_comma"}
 

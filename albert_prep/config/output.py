@@ -18,6 +18,7 @@ class Output:
     cache_dir: str | None = None
     num_shards: int | None = None
     overwrite: bool = False
+    growable: bool = False
 
     def __post_init__(self) -> None:
         if self.output_dir and self.output_file:

@@ -124,7 +124,8 @@ def prepare(
             spec, key = find_tokenizer(settings, inputs, note, math.inf, check_room_for_tokenizer)
         how = reuse.encodings_of(settings, spec, inputs, cache_folder(settings))
         parts = {s.name: fingerprint.of_files(s, files, how[s]) for s, files in inputs.items()}
-        wanted = Wanted(cache_folder(settings), spec, fingerprint.with_comparisons(parts), inputs)
+        parts = fingerprint.with_comparisons(parts)
+        wanted = Wanted(cache_folder(settings), spec, parts, inputs, settings.output.growable)
     else:
         spec, wanted, findings = _as_it_is(settings)
     tokenizer = load_tokenizer(spec)

@@ -47,6 +47,13 @@ def test_a_piece_that_is_not_utf8_is_refused(cli, tmp_path):
     assert result.status == 1 and "spiece.model is damaged: it has a piece" in result.err
 
 
+def test_a_rule_whose_replacement_is_not_utf8_is_refused(cli, tmp_path):
+    model = train_model(tmp_path / "spiece.model")
+    model.write_bytes(model.read_bytes().replace(b"\0...\0", b"\0.\x95.\0", 1))
+    result = cli("plan", input_file=SAMPLE, spm_model_file=model)
+    assert result.status == 1 and "or a rule that is not UTF-8" in result.err
+
+
 @pytest.mark.parametrize("name", TARGETS)
 def test_changed_bytes_are_read_or_refused_in_words(tmp_path, name):
     draw, (check, make_seeds) = random.Random(name), TARGETS[name]

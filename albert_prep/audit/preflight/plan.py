@@ -24,7 +24,8 @@ from albert_prep.tokenizer.base import Tokenizer
 THOROUGH, QUICK = 12 << 20, 256 << 10
 _SMALLEST_SAMPLE = 64 << 10
 
-_CACHE_BYTES_PER_TOKEN = 1.6
+_CACHE_BYTES_PER_TOKEN, _PART_BYTES_PER_TOKEN = 1.6, 2.1
+_PART_BYTES_PER_DOCUMENT, _NEAR_BYTES_PER_DOCUMENT = 200, 800
 # What the trial does not time: starting, reading the cache back, and writing to the page cache.
 _START_SECONDS, _TOKENS_LOADED_PER_SECOND, _BYTES_WRITTEN_PER_SECOND = 2.5, 40e6, 1e9
 # A quick sample can be this far off, and must not stop a job that would fit.
@@ -106,8 +107,9 @@ def make_plan(
             inputs.items(), trials, tokens, repeats, strict=True
         )
     ]
-    free, short = _room(settings, output_bytes, cache_bytes)
     asked, documents = settings.output.shards, [max(1, t.read["documents"]) for t in trials]
+    parts = _bytes_of_parts(settings, sum(tokens), sum(documents))
+    free, short = _room(settings, output_bytes, cache_bytes + parts)
     splits = [] if recipe.is_stream else ["train", "validation"][: 1 + bool(held)]
     return Plan(
         records=round(sum(n * t.written["records"] for n, t in zip(passes, trials, strict=True))),
@@ -131,6 +133,16 @@ def make_plan(
         ],
         advice=_advice(output_bytes, cache_bytes, sum(t.read["text_bytes"] for t in trials)),
     )
+
+
+def _bytes_of_parts(settings: Settings, tokens: int, documents: int) -> int:
+    """What a cleaned corpus needs beside its cache, if only while duplicates are matched."""
+    cleanings = [source.cleaning for source in settings.sources]
+    modes = {each.deduplicate for each in cleanings} - {"none"}
+    if not modes and not (settings.output.growable and cleanings[0].is_on):
+        return 0
+    each = _NEAR_BYTES_PER_DOCUMENT if "near" in modes else _PART_BYTES_PER_DOCUMENT
+    return round(tokens * _PART_BYTES_PER_TOKEN) + documents * each
 
 
 def _advice(output_bytes: int, cache_bytes: int, text_bytes: int) -> str | None:

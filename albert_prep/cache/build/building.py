@@ -12,7 +12,7 @@ import numpy as np
 from albert_prep import storage
 from albert_prep.base.parallel import one_ahead, ordered_map
 from albert_prep.base.releases import Releases
-from albert_prep.cache.build import empty_rows, growing, tagging
+from albert_prep.cache.build import empty_rows, growing, kept_parts, tagging
 from albert_prep.cache.build.folder import Found, Wanted, chunk_sizes
 from albert_prep.cache.chunks.chunk_writer import pack, row_groups, write_chunk
 from albert_prep.cache.cleaned.parts import Part, PartStore
@@ -48,13 +48,16 @@ class CacheJob:
     fingerprints: Mapping[str, Fingerprint]
     kept: tuple[str, ...] = ()
     releases: Releases = field(default_factory=dict)
+    keeps_parts: bool = False
 
     @classmethod
     def of(cls, wanted: Wanted, found: Found, kind: TokenKind) -> "CacheJob":
         """The job that turns what was found into what is wanted."""
         kept = tuple(source.name for source in found.whole + found.broken)
         sources = dict(wanted.sources)
-        return cls(wanted.folder, wanted.workspace, kind, sources, kept, wanted.releases)
+        return cls(
+            wanted.folder, wanted.workspace, kind, sources, kept, wanted.releases, found.keeps_parts
+        )
 
     @property
     def is_cleaned(self) -> bool:
@@ -64,7 +67,9 @@ class CacheJob:
     @property
     def staging(self) -> PartStore:
         """Where those parts go."""
-        return PartStore(self.folder, self.workspace, self.kind.dtype, self.fingerprints)
+        return PartStore(
+            self.folder, self.workspace, self.kind.dtype, self.fingerprints, self.keeps_parts
+        )
 
 
 @dataclass(frozen=True)
@@ -186,7 +191,10 @@ def _clean_range(
     from albert_prep.cache.cleaned.tokenizing import RangeCleaner  # Arrow is slow to import
 
     cleaner = RangeCleaner(job.staging, task.source, tokenizer, workers)
-    parts, counts = cleaner.run(task.number, task.input_range, progress)
+    key = kept_parts.key_of(
+        task.input_range, task.source.name, job.fingerprints, job.kind.tokenizer, job.releases
+    )
+    parts, counts = cleaner.run(task.number, task.input_range, key, progress)
     marker = growing.marker_of(task.input_range, [], counts)
     job.workspace.mark_done(task.name, marker | {"parts": parts})
     return RangeResult(task.source.name, [], counts, parts=parts)

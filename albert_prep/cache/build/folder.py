@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from albert_prep import storage
 from albert_prep.base import releases
 from albert_prep.base.errors import AlbertPrepError, DamagedError
-from albert_prep.base.units import size_in_words
 from albert_prep.cache import fingerprint
-from albert_prep.cache.build import growing
+from albert_prep.cache.build import growing, kept_parts
+from albert_prep.cache.cleaned.parts import listing_name
 from albert_prep.cache.ledger import (
     LEDGER,
     ORIGINS,
@@ -59,6 +59,7 @@ class Wanted:
     spec: TokenizerSpec | None
     sources: Mapping[str, Fingerprint]
     inputs: Mapping[Source, Sequence[FileInfo]] = field(default_factory=dict)  # if it has files
+    growable: bool = False
 
     @property
     def fingerprint(self) -> Fingerprint:
@@ -89,6 +90,7 @@ class Found:
     broken: list[CachedSource]
     is_finished: bool
     note: str | None = None  # for the user: what was kept of the sources that have changed
+    keeps_parts: bool = False
 
 
 def open_folder(wanted: Wanted, lock: FolderLock, overwrite: bool) -> Found:
@@ -101,7 +103,8 @@ def open_folder(wanted: Wanted, lock: FolderLock, overwrite: bool) -> Found:
     if not found.is_finished:
         if wanted.spec:
             copies.check_room(wanted.folder, wanted.spec)
-        found = replace(found, note=_claim(wanted, found, overwrite))
+        note = _claim(wanted, found, overwrite)
+        found = _with_kept_parts(wanted, replace(found, note=note))
     if wanted.spec:
         copies.keep_copy(wanted.folder, wanted.spec, wanted.workspace.scratch)
     if found.is_finished:
@@ -211,13 +214,13 @@ def _claim(wanted: Wanted, found: Found, overwrite: bool) -> str | None:
         rival.withdraw()
     workspace.claim(wanted.claim)
     # The old ledger waits here until the chunks that it can give have their places and markers.
-    outgrown = storage.join(workspace.root, "outgrown")
+    outgrown, note = storage.join(workspace.root, "outgrown"), None
     if storage.stat(storage.join(wanted.folder, LEDGER)):
         old = _old_ledger(wanted.folder, overwrite=True)
+        note = kept_parts.advice(old, wanted.sources) if old else None
         if old and old.input_ranges.keys() - {source.name for source in kept}:
             storage.write_bytes(storage.join(outgrown, LEDGER), old.to_bytes(), workspace.scratch)
     _unlist_others(wanted, kept)
-    note = None
     if storage.stat(storage.join(outgrown, LEDGER)):
         note = _keep_unchanged(wanted, read_ledger(outgrown), kept)
         storage.remove_tree(outgrown)
@@ -242,14 +245,29 @@ def _keep_unchanged(wanted: Wanted, old: Ledger, kept: list[CachedSource]) -> st
     unchanged = growing.put_in_place(wanted.folder, unchanged)
     _remove_chunks(wanted.folder, kept, (c.path for each in unchanged for c in each.chunks))
     growing.mark_done(wanted.workspace, unchanged)
-    if not unchanged:
-        return None
-    sizes = [each.size for ranges in planned.values() for each in ranges]
-    same = size_in_words(sum(each.input_range.size for each in unchanged))
-    return (
-        f"Keeping the tokens of {len(unchanged):,} of {len(sizes):,} input ranges ({same} of "
-        f"{size_in_words(sum(sizes))}), whose files have not changed."
-    )
+    every = [each for ranges in planned.values() for each in ranges]
+    return growing.note_of([each.input_range for each in unchanged], every)
+
+
+def _with_kept_parts(wanted: Wanted, found: Found) -> Found:
+    """Removes the kept parts that the job has no use for. Once a cache has some, it goes on so."""
+    files, stay = kept_parts.files_in(wanted.folder), {source.name for source in found.whole}
+    is_cleaned = any(map(fingerprint.is_cleaned, wanted.sources.values()))
+    if not (wanted.inputs and is_cleaned and (files or wanted.growable)):
+        kept_parts.remove_idle(wanted.folder, files, (), ())
+        return found
+    tokenizer = wanted.spec.describe() if wanted.spec else None
+    planned = {
+        kept_parts.key_of(each, source.name, wanted.sources, tokenizer, wanted.releases): each
+        for source, listed in wanted.inputs.items()
+        if source.name not in stay
+        for each in plan_ranges(source, list(listed))
+    }
+    kept_parts.remove_idle(wanted.folder, files, planned, stay)
+    same = [each for key, each in planned.items() if listing_name(key) in files]
+    is_resumed = wanted.workspace.count_done() > 0
+    note = None if is_resumed else growing.note_of(same, list(planned.values()))
+    return replace(found, note=note, keeps_parts=True)
 
 
 def _unlist_others(wanted: Wanted, kept: list[CachedSource]) -> None:

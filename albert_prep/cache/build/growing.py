@@ -3,6 +3,8 @@
 The ledger has a key and the counts of each range. A job that replaces the source plans its ranges
 as a fresh one would. One whose key is in the old ledger gets the old chunks and a done marker, so
 the rest of the job cannot tell it from a range that it has tokenized itself.
+
+A cleaned cache's chunks depend on other ranges too, so it grows by `kept_parts.py`.
 """
 
 import os
@@ -14,6 +16,7 @@ from typing import Any, NamedTuple
 from albert_prep import storage
 from albert_prep.base.parallel import ordered_map
 from albert_prep.base.releases import Releases
+from albert_prep.base.units import size_in_words
 from albert_prep.cache.fingerprint import is_cleaned
 from albert_prep.cache.ledger import Chunk, Ledger, RangeTable, chunk_name, range_of_chunk
 from albert_prep.config.sources import Source
@@ -138,6 +141,17 @@ def mark_done(workspace: Workspace, ranges: Sequence[KeptRange]) -> None:
         workspace.mark_done(marker_name(each.source, each.number), marker)
 
     list(ordered_map(mark, ranges, _threads_for(workspace.root)))
+
+
+def note_of(kept: Sequence[InputRange], every: Sequence[InputRange]) -> str | None:
+    """For the user: how much is kept, if any."""
+    if not kept:
+        return None
+    same, total = (size_in_words(sum(each.size for each in ranges)) for ranges in (kept, every))
+    return (
+        f"Keeping the tokens of {len(kept):,} of {len(every):,} input ranges ({same} of {total}), "
+        "whose files have not changed."
+    )
 
 
 def marker_name(source: str, number: int) -> str:

@@ -72,14 +72,15 @@ def build_from_files(
     folder: str, paths: tuple[str, ...], flags: Mapping[str, Any], effort: Effort
 ) -> None:
     """Makes the cache that `albert-prep tokenize` would. An interrupted build resumes."""
-    choice, reading, cleaning = _sort_flags(flags, _FILE_FLAGS)
+    choice, reading, cleaning = _sort_flags(flags, [*_FILE_FLAGS, "growable"])
+    growable = bool(reading.pop("growable", False))
     source = Source(paths, **reading, cleaning=cleaning)
     spec = choose_tokenizer(choice, needs_sentences=False)
     files, encoded_as = list_inputs(source), spec.encoded_as(needs_sentences=False)
     check_inputs({source: files}, effort.note)
     check_cleaning({source: files})
     parts = {source.name: fingerprint.of_files(source, files, encoded_as)}
-    wanted = Wanted(folder, spec, parts, {source: files})
+    wanted = Wanted(folder, spec, parts, {source: files}, growable)
     with _opened(wanted, effort) as found:
         if not found.is_finished:
             _build(wanted, found, source, files, effort)

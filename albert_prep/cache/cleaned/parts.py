@@ -1,13 +1,15 @@
-"""A stretch of an input range, cleaned and tokenized, as it waits in the work folder.
+"""A stretch of an input range, cleaned and tokenized, as it waits to be published.
 
     parts/NAME.rows         an Arrow table with a row for each document that was read
     parts/NAME.signatures   those of the documents that are kept so far
     parts/NAME              their tokens, as a chunk
 
-If no duplicates are looked for, there are no signatures, and the chunk is already in its place.
+If no duplicates are looked for, there are no signatures. Parts lie in the work folder, or with
+--growable in the cache, for later jobs too. If neither applies, the chunk is already in its place.
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,13 +23,14 @@ from albert_prep.base.errors import DamagedError
 from albert_prep.base.jit import UInt64s
 from albert_prep.cache import fingerprint
 from albert_prep.cache.chunks.chunk_writer import pack, row_groups, write_chunk
-from albert_prep.cache.ledger import Chunk
+from albert_prep.cache.ledger import PARTS, Chunk
+from albert_prep.storage.checked_json import read_checked, with_checksum
 from albert_prep.storage.workspace import Fingerprint, Workspace
 from albert_prep.tokenizer.documents import Documents
 
 
 class Part(NamedTuple):
-    """`name` is that of its chunk. `files` has the size and checksum of the others, by suffix."""
+    """`name` is that of its chunk in the cache. `files` has the size and checksum of the others."""
 
     name: str
     rows: int
@@ -58,6 +61,7 @@ class PartStore:
     workspace: Workspace
     dtype: str
     fingerprints: Mapping[str, Fingerprint]
+    keeps_parts: bool = False
 
     @property
     def deduplicates(self) -> bool:
@@ -66,29 +70,30 @@ class PartStore:
 
     @property
     def kept_fields(self) -> list[str]:
-        """Those of any source, so that all tables have the same columns."""
-        each = (part.get("keep_fields", ()) for part in self.fingerprints.values())
-        return list(dict.fromkeys(name for names in each for name in names))
+        """The fields that its tables have."""
+        return fingerprint.kept_fields(self.fingerprints)
 
     @property
     def chunk_folder(self) -> str:
         """Where the parts' chunks are."""
-        return self.workspace.path("parts") if self.deduplicates else self.folder
+        return self._path() if self.deduplicates or self.keeps_parts else self.folder
 
-    def _path(self, name: str, suffix: str) -> str:
-        return self.workspace.path("parts", f"{name}.{suffix}")
+    def _path(self, *name: str) -> str:
+        root = (self.folder, PARTS) if self.keeps_parts else (self.workspace.path("parts"),)
+        return storage.join(*root, *name)
 
-    def write(self, name: str, suffix: str, data: memoryview) -> dict[str, list[int]]:
+    def write(self, name: str, data: memoryview) -> dict[str, list[int]]:
         """Writes one of a part's files, and returns its entry in `Part.files`."""
-        with storage.create(self._path(name, suffix), self.workspace.scratch) as file:
+        with storage.create(self._path(name), self.workspace.scratch) as file:
             file.write(data)
-        return {suffix: [len(data), crc32(data)]}
+        return {name: [len(data), crc32(data)]}
 
     def read(self, part: Part, suffix: str) -> bytes:
         """One of a part's files."""
-        path = self._path(part.name, suffix)
+        [name] = [name for name in part.files if name.endswith(suffix)]
+        path = self._path(name)
         with suppress(storage.MissingFileError):
-            if crc32(data := storage.read_bytes(path)) == part.files[suffix][1]:
+            if crc32(data := storage.read_bytes(path)) == part.files[name][1]:
                 return data
         raise DamagedError(
             f"{path} changed or vanished during the run. Delete it if it is there, and run the "
@@ -101,7 +106,7 @@ class PartStore:
 
     def write_chunk(self, folder: str, name: str, batches: Sequence[Documents]) -> Chunk | None:
         """All of these documents as one chunk, if there are any."""
-        is_temporary = folder != self.folder  # then it is only ever read whole
+        is_temporary = folder != self.folder and not self.keeps_parts
         runs = filter(len, batches) if is_temporary else row_groups(batches)
         groups = (pack(run, is_temporary) for run in runs)
         if (first := next(groups, None)) is None:
@@ -113,10 +118,27 @@ class PartStore:
 
     def is_present(self, part: Part) -> bool:
         """Whether all of a part's files are there."""
-        sizes = {self._path(part.name, suffix): size for suffix, (size, _) in part.files.items()}
+        sizes = {self._path(name): size for name, (size, _) in part.files.items()}
         if part.chunk:
-            sizes[storage.join(self.chunk_folder, part.name)] = part.chunk.bytes
+            sizes[storage.join(self.chunk_folder, part.chunk.path)] = part.chunk.bytes
         return are_present(sizes)
+
+    def keep(self, key: str, parts: Sequence[Part], counts: Mapping[str, int]) -> None:
+        """Lists a range's parts for later jobs."""
+        listing = with_checksum({"parts": parts, "counts": counts})
+        storage.write_bytes(self._path(listing_name(key)), listing, self.workspace.scratch)
+
+    def kept(self, key: str) -> tuple[list[Part], Counter[str]] | None:
+        """What `keep` was given for a key, if it is all still there."""
+        if (listing := read_checked(self._path(listing_name(key)))) is None:
+            return None
+        parts = list(map(Part.from_json, listing["parts"]))
+        return (parts, Counter(listing["counts"])) if all(map(self.is_present, parts)) else None
+
+
+def listing_name(key: str) -> str:
+    """The file that lists a range's kept parts. Theirs start with the key too."""
+    return f"{key}.json"
 
 
 def are_present(sizes: Mapping[str, int]) -> bool:

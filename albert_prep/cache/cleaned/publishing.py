@@ -48,9 +48,11 @@ def publish(staging: PartStore, part: Part, twins: Twins | None) -> Published:
     """`twins` are those of the part's documents, if duplicates were looked for."""
     source, rows, chunk = str(source_of_chunk(part.name)), read_rows(staging, part), part.chunk
     counts: Counter[str] = Counter()
+    stays = np.ones(part.documents, np.bool_)
     if twins and part.chunk:
         rows, stays = _without_duplicates(staging, source, rows, twins, counts)
-        chunk = _rewrite(staging, part.chunk, stays)
+    if part.chunk and staging.chunk_folder != staging.folder:
+        chunk = _rewrite(staging, part.chunk, part.name, stays)
     shown = rows.drop_columns([IS_KEPT, *TALLIED])
     contents = {
         ORIGINS: shown.drop_columns(origins.VERDICT.names).filter(rows[IS_KEPT]),
@@ -88,8 +90,10 @@ def _without_duplicates(
     return _with(rows, **columns), ~goes
 
 
-def _rewrite(staging: PartStore, staged: Chunk, stays: NDArray[np.bool_]) -> Chunk | None:
+def _rewrite(
+    staging: PartStore, staged: Chunk, name: str, stays: NDArray[np.bool_]
+) -> Chunk | None:
     reader = ChunkReader(staging.chunk_folder, staged)
     documents = reader.read(0, len(reader))
     kept = documents if stays.all() else take(documents, np.flatnonzero(stays))
-    return staging.write_chunk(staging.folder, staged.path, [kept])
+    return staging.write_chunk(staging.folder, name, [kept])

@@ -88,13 +88,30 @@ class RangeCleaner:
         self._band_rows = signatures.band_rows(lowest_similarity(staging.fingerprints))
 
     def run(
-        self, number: int, input_range: InputRange, progress: Callable[[int], None]
+        self, number: int, input_range: InputRange, key: str, progress: Callable[[int], None]
     ) -> tuple[list[Part], Counter[str]]:
-        """The range's parts, of which there is at least one, and its counts."""
-        counts: Counter[str] = Counter()
+        """The range's parts, of which there is at least one, and its counts.
+
+        Parts that are kept go by the range's `key`, since its number changes as files are added.
+        """
+        staging, name = self._staging, functools.partial(chunk_name, self._source.name, number)
+        if not staging.keeps_parts:
+            parts, counts = self._clean(input_range, name, progress)
+        elif found := staging.kept(key):
+            parts, counts = found
+            progress(input_range.size)
+        else:
+            parts, counts = self._clean(input_range, lambda n: f"{key}.{n:06d}", progress)
+            staging.keep(key, parts, counts)
         if self._benchmarks and number == 0:
             counts["benchmark_items"] = len(self._benchmarks.items) + self._benchmarks.too_short
             counts["benchmark_items_too_short"] = self._benchmarks.too_short
+        return [part._replace(name=name(n)) for n, part in enumerate(parts)], counts
+
+    def _clean(
+        self, input_range: InputRange, name: Callable[[int], str], progress: Callable[[int], None]
+    ) -> tuple[list[Part], Counter[str]]:
+        counts: Counter[str] = Counter()
         reader = Reader(self._source, whole=True, fields=self._source.cleaning.fields_read)
 
         def pieces() -> Iterator[_Piece]:
@@ -105,10 +122,7 @@ class RangeCleaner:
                 yield piece
             counts.update(read)
 
-        parts = [
-            self._write(chunk_name(self._source.name, number, n), held)
-            for n, held in enumerate(_in_parts(pieces()))
-        ]
+        parts = [self._write(name(n), held) for n, held in enumerate(_in_parts(pieces()))]
         parts[0] = parts[0]._replace(continues_file=input_range.parts[0].start > 0)
         parts[-1] = parts[-1]._replace(range_lines=counts.pop(RANGE_LINES, 0))
         return parts, counts
@@ -172,11 +186,11 @@ class RangeCleaner:
             sink := pa.BufferOutputStream(), rows.schema, options=_PACKING
         ) as to:
             to.write_table(rows.combine_chunks())
-        files = staging.write(name, "rows", memoryview(sink.getvalue()).cast("B"))
+        files = staging.write(f"{name}.rows", memoryview(sink.getvalue()).cast("B"))
         chunk = staging.write_chunk(staging.chunk_folder, name, [p.documents for p in pieces])
         if chunk and staging.deduplicates:
             signed = np.concatenate([each.signatures for each in pieces])
-            files |= staging.write(name, "signatures", signed.data.cast("B"))
+            files |= staging.write(f"{name}.signatures", signed.data.cast("B"))
         return Part(name, len(rows), chunk, files)
 
     def _no_rows(self) -> pa.Table:

@@ -82,6 +82,10 @@ class OutputFlags(TypedDict, total=False):
     overwrite: Annotated[
         bool, "Replace an output made with other settings. Removes only our own files."
     ]
+    growable: Annotated[
+        bool,
+        "With cleaning, keep what lets --overwrite pass over unchanged files. Takes more disk.",
+    ]
     force: Annotated[bool, "Go on though the text is mostly unknown, or the disk looks too small."]
 
 
@@ -342,6 +346,7 @@ TOKENIZE: Groups = {
     "Output": _some(
         "config",
         "overwrite",
+        "growable",
         objective="Give sop, nsp or mlm if the tokens are for those, which need sentence breaks "
         "and may normalize otherwise.",
     ),

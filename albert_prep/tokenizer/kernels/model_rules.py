@@ -8,7 +8,7 @@ from albert_prep.tokenizer.kernels.model_arrays import Model, UInt32s
 from albert_prep.tokenizer.kernels.trie import NOTHING, SECOND_ROOT, child, extend, piece_at
 
 SPACE_MARK = 0x2581
-_LABEL, _ENDS_RULE = 0x800000FF, 256  # parts of a unit of the double array
+_LABEL, _ENDS_RULE, _IS_VALUE = 0x800000FF, 256, 1 << 31  # parts of a unit of the double array
 
 
 def unpack_rules(blob: bytes) -> tuple[UInt32s, Bytes]:
@@ -18,6 +18,17 @@ def unpack_rules(blob: bytes) -> tuple[UInt32s, Bytes]:
     end = 4 + int.from_bytes(blob[:4], "little")
     replacements = np.frombuffer(bytearray(blob[end:] + b"\0"), np.uint8)
     return np.frombuffer(blob[4:end], np.uint32).copy(), replacements
+
+
+def lead_to_text(rules: UInt32s, replacements: Bytes) -> bool:
+    """Whether every rule's replacement is UTF-8, as the kernels take for granted."""
+    text = replacements.tobytes()
+    starts = rules[rules >= _IS_VALUE] - np.uint32(_IS_VALUE)
+    return bool(
+        text.decode(errors="ignore").encode() == text
+        and (starts < len(text)).all()
+        and (replacements[starts] & 0xC0 != 0x80).all()
+    )
 
 
 def _step(rules: UInt32s, node: int, byte: int) -> int | None:

@@ -17,6 +17,7 @@ from albert_prep.tokenizer.kernels.char_table import CharArrays, CharTable
 from albert_prep.tokenizer.kernels.model_arrays import Model
 from albert_prep.tokenizer.kernels.model_rules import (
     has_rule_for_spaces,
+    lead_to_text,
     simple_bytes,
     unpack_rules,
 )
@@ -51,10 +52,11 @@ class SentencePieceTokenizer(Tokenizer):
             ) from None
         columns = map(operator.attrgetter("piece", "type", "score"), self._proto.pieces)
         pieces, types, scores = zip(*columns, strict=True)
-        if bytes in set(map(type, pieces)):  # which SentencePiece loads, and then cannot print
+        rules = unpack_rules(self._proto.normalizer.precompiled_charsmap)
+        if bytes in set(map(type, pieces)) or not lead_to_text(*rules):  # SentencePiece takes both
             raise AlbertPrepError(
-                f"{spec.origin} is damaged: it has a piece that is not UTF-8. Copy or download it "
-                "again."
+                f"{spec.origin} is damaged: it has a piece or a rule that is not UTF-8. Copy or "
+                "download it again."
             )
         self._types, self._scores = np.array(types), np.array(scores, np.float32)
         self.vocabulary = self._read_vocabulary(list(pieces))
