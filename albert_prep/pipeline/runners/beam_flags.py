@@ -12,10 +12,10 @@ def beam_arguments(request: Request) -> list[str]:
     if not request.foreign:
         return []
     options.load_runner(options.runner_module(request.values.get("runner")))
-    known, arguments = options.beam_flags(), []
+    known, arguments = options.beam_flags(flag.name for flag in request.foreign), []
     for flag in request.foreign:
         if flag.name not in known:
-            raise unknown_flag(flag, [*FLAGS, "sources", *known], request.command)
+            raise unknown_flag(flag, [*FLAGS, "sources", *options.beam_flags()], request.command)
         if known[flag.name] and flag.value is not None:
             arguments.append(f"--{flag.name}={flag.value}")
         elif flag.name == "dry_run":

@@ -3,7 +3,7 @@
 import argparse
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NoReturn
@@ -69,11 +69,13 @@ def _beam_parser() -> tuple[argparse.ArgumentParser, list[str]]:
     return parsers[0], names
 
 
-def beam_flags() -> dict[str, bool]:
-    """Each of Beam's flags, without its dashes, and whether it takes a value."""
+def beam_flags(only: Iterable[str] | None = None) -> dict[str, bool]:
+    """Beam's flags, or `only` some, without their dashes, and whether each takes a value."""
     parser, names = _beam_parser()
-    # Only the help has a flag's other spellings, and only trying one tells what it takes.
-    spellings = {*names, *re.findall(r"(?<=--)\w[\w-]*", parser.format_help())} - {"help"}
+    if only is None or not (spellings := {*only}).issubset(names):
+        # Only the help has a flag's other spellings.
+        spellings = {*names, *re.findall(r"(?<=--)\w[\w-]*", parser.format_help())} - {"help"}
+    # Only trying a flag tells what it takes.
     left_over = {name: _left_over(parser, [f"--{name}", "{}"]) for name in sorted(spellings)}
     return {name: left == 0 for name, left in left_over.items() if left < 2}
 

@@ -6,18 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from albert_prep.cache.build.building import CacheJob
-from albert_prep.cache.ledger import read_ledger
+from albert_prep.cache.ledger import Ledger, read_ledger
 from albert_prep.cache.reader import CacheReader
-from albert_prep.pipeline.stages.base import (
-    MOST_TASKS,
-    Report,
-    Setup,
-    Stage,
-    part_of,
-    threads_per_task,
-)
+from albert_prep.pipeline.stages.base import MOST_TASKS, Report, Setup, threads_per_task
+from albert_prep.pipeline.stages.dataset import DatasetStage
 from albert_prep.pipeline.stages.loaded import has_ledger, reader_of, tokenizer_of
+from albert_prep.records.layout import Layout
 from albert_prep.shards import dataset_folder
 from albert_prep.shards.block_index import BlockIndex
 from albert_prep.shards.dataset_job import DatasetJob
@@ -28,14 +22,10 @@ _BYTES_PER_REMOTE_TASK = 64 << 20
 
 
 @dataclass(frozen=True)
-class WritingShards(Stage):
-    """Takes the cache's version, and ends with the manifest."""
+class WritingShards(DatasetStage):
+    """A share is some shards."""
 
     name = "Writing records"
-
-    cache: CacheJob
-    dataset: DatasetJob
-    cores: int | None
 
     @classmethod
     def plan(cls, setup: Setup) -> Self | None:
@@ -45,34 +35,23 @@ class WritingShards(Stage):
         size = setup.input_bytes * dataset.recipe.dupe_factor
         return cls(tasks, size, setup.cache, dataset, setup.cores)
 
-    def run(self, task: int, before: str, report: Report) -> list[Written]:
-        dataset = self.dataset
-        if dataset.output.output_dir and dataset_folder.is_cleaned_up(dataset):
-            return []  # a late twin
-        reader, results = reader_of(self.cache, before), []
-        for split in dataset.splits:
-            layout = dataset.layout(reader.ledger, split)
-            # Validation has few shards; the other end of the tasks gets those that are left over.
-            turn = task if split == "train" else self.tasks - 1 - task
-            if numbers := layout.share(turn, self.tasks):
-                vocabulary = tokenizer_of(self.cache).vocabulary
-                threads = threads_per_task(self.cores, layout.shards)
-                progress = part_of(report, dataset.share_of_passes(layout))
-                index = self.block_index(split, reader, before)
-                writer = ShardWriter(dataset, split, reader, vocabulary, threads, progress, index)
-                results.append(writer.write(numbers))
-        return results
+    def run_split(
+        self, split: str, layout: Layout, turn: int, version: str, report: Report
+    ) -> Written | None:
+        if not (numbers := layout.share(turn, self.tasks)):
+            return None
+        reader, vocabulary = reader_of(self.cache, version), tokenizer_of(self.cache).vocabulary
+        threads = threads_per_task(self.cores, layout.shards)
+        index = self.block_index(split, reader, version)
+        writer = ShardWriter(self.dataset, split, reader, vocabulary, threads, report, index)
+        return writer.write(numbers)
 
     def block_index(self, split: str, reader: CacheReader, version: str) -> BlockIndex:
         """The index that its tasks look for."""
         return BlockIndex(self.dataset, split, reader, version, self.tasks)
 
-    def finish(self, results: list[Written], before: str) -> None:
-        if dataset_folder.is_cleaned_up(self.dataset):
-            return
-        dataset_folder.finish_dataset(self.dataset, reader_of(self.cache, before).ledger, results)
-        if self.cores is None:  # a local driver cleans up by itself, once it has read the manifest
-            dataset_folder.clean_up(self.dataset)
+    def write_manifest(self, ledger: Ledger, results: list[Written]) -> None:
+        dataset_folder.finish_dataset(self.dataset, ledger, results)
 
     def done_fraction(self) -> float:
         done, lost = self.dataset.workspace.count_done(), self.dataset.only
