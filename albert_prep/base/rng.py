@@ -41,6 +41,12 @@ def bits(state: UInt64s) -> Scalar:
 
 
 @helper
+def bits_ahead(state: Scalar, skipped: Scalar) -> Scalar:
+    """What `bits` would give after some other calls, from a state that had this value."""
+    return mix(state + np.uint64(skipped + 1) * _STEP)
+
+
+@helper
 def below(state: UInt64s, n: Scalar) -> Scalar:
     """A uniform integer in 0..n-1, for n under 2**32."""
     x, wide = bits(state), np.uint64(n)

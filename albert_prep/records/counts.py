@@ -36,6 +36,8 @@ def add_counts(total: dict[Any, Counter[str]], more: Mapping[Any, Mapping[str, i
 
 def by_source(sources: Int64s, **columns: NDArray[Any]) -> Counts:
     """The sum of each column over the rows of each source."""
+    if len(sources) and (source := int(sources[0])) == sources.min() == sources.max():
+        return {source: Counter({name: int(values.sum()) for name, values in columns.items()})}
     sums = {name: np.bincount(sources, values) for name, values in columns.items()}
     return {
         source: Counter({name: int(total[source]) for name, total in sums.items()})

@@ -13,7 +13,7 @@ from albert_prep.base.jit import Floats, Int64s
 from albert_prep.cache.reader import BY_TOKEN, CacheReader, Run, Span
 from albert_prep.cache.validation import is_held_out
 from albert_prep.records.counts import Counts
-from albert_prep.records.layout import Layout
+from albert_prep.records.layout import Layout, Segment
 from albert_prep.records.sections import Cuts, Owned, owned_by
 from albert_prep.tokenizer.documents import Documents, offsets_of
 
@@ -48,7 +48,7 @@ class Partition:
         return cls(text, Sections(zeros, zeros, np.arange(len(text)), zeros, ones, ones > 0), {})
 
 
-_EMPTY = Partition.of(Documents(np.zeros(0, np.uint16), np.zeros(0, np.int32), np.zeros(1, int)))
+_NO_TEXT = Documents(np.zeros(0, np.uint16), np.zeros(0, np.int32), np.zeros(1, int))
 
 
 @dataclass(frozen=True)
@@ -66,26 +66,26 @@ class CachedPartition:
         """The text that its blocks own, of the documents that belong to the split."""
         segments = list(self.layout.segments(self.number))
         parts_of = self._read_blocks({(s.start, s.stop) for s in segments}, cuts)
-        first_documents = offsets_of([source.documents for source in self.reader.ledger.sources])
-        texts, tables = [_EMPTY.text], [_EMPTY.sections]
+        found = [(s, part) for s in segments for part in parts_of[s.start, s.stop] if part.text]
+        if not found:
+            return Partition.of(_NO_TEXT)
         counts: Counts = {}
-        for segment in segments:
-            for part in parts_of[segment.start, segment.stop]:
-                if not len(part.text):
-                    continue
-                same = (segment.source, segment.copy, segment.keep)
-                source, copy, keep = (np.broadcast_to(value, len(part.text)) for value in same)
-                numbers = part.document - first_documents[segment.source]
-                texts.append(part.text)
-                tables.append(Sections(source, copy, numbers, part.offset, keep, part.is_last))
-                if segment.copy == 0:
-                    seen = {
-                        "documents": int((part.offset == 0).sum()),
-                        "source_tokens": part.tokens,
-                    }
-                    counts.setdefault(segment.source, Counter()).update(seen)
-        sections = Sections(*map(np.concatenate, zip(*tables, strict=True)))
-        return Partition(Documents.join(texts), sections, counts)
+        for segment, part in found:
+            if segment.copy == 0:
+                seen = counts.setdefault(segment.source, Counter())
+                seen["documents"] += int(np.count_nonzero(part.offset == 0))
+                seen["source_tokens"] += part.tokens
+        text = Documents.join([part.text for _, part in found])
+        return Partition(text, self._sections(found), counts)
+
+    def _sections(self, found: list[tuple[Segment, Owned]]) -> Sections:
+        sizes = [len(part.text) for _, part in found]
+        same = zip(*((s.source, s.copy, s.keep) for s, _ in found), strict=True)
+        source, copy, keep = (np.repeat(column, sizes) for column in same)
+        own = zip(*((part.document, part.offset, part.is_last) for _, part in found), strict=True)
+        document, offset, is_last = map(np.concatenate, own)
+        firsts = offsets_of([source.documents for source in self.reader.ledger.sources])
+        return Sections(source, copy, document - firsts[source], offset, keep, is_last)
 
     def _read_blocks(self, blocks: set[Span], cuts: Cuts) -> dict[Span, list[Owned]]:
         """Copies of the same stretch of a small source are read once."""

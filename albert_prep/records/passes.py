@@ -45,7 +45,7 @@ class PartitionPass(NamedTuple):
 class RecordMaker:
     """Makes the records of one split of a dataset, for a shard or straight for a batch.
 
-    prepared = maker.load(reader, layout, partition, threads)
+    prepared = maker.load(reader, layout, partition)
     one_pass = maker.make_pass(prepared, partition, pass_number)
     arrays = maker.arrays(one_pass, rows)
     """
@@ -57,10 +57,11 @@ class RecordMaker:
         self._recipe, self._sources, self._split = recipe, sources, split
 
     def load(
-        self, reader: CacheReader, layout: Layout, partition: int, threads: int
+        self, reader: CacheReader, layout: Layout, partition: int
     ) -> PreparedPartition:
         """Reads a partition, and does the work that all passes over it share."""
-        threads = _CONCURRENT_REQUESTS if storage.is_remote(reader.folder) else threads
+        # From a disk it is many short steps, and threads would only queue for the GIL.
+        threads = _CONCURRENT_REQUESTS if storage.is_remote(reader.folder) else 1
         held, is_validation = self._recipe.validation_fraction, self._split != "train"
         return self.objective.load(
             CachedPartition(reader, layout, partition, held, is_validation, threads)

@@ -5,12 +5,12 @@ than the next, a long document counts as sections, each owned by the block that 
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from albert_prep.base.jit import Int64s
+from albert_prep.base.jit import Int32s, Int64s, kernel
 from albert_prep.cache.reader import Run, Span
 from albert_prep.tokenizer.documents import Documents
 
@@ -49,61 +49,114 @@ class Owned(NamedTuple):
     tokens: int  # not counting an overlap
 
 
+class _Pieces(NamedTuple):
+    """A piece is a sentence, or a part of one between inner cuts."""
+
+    starts: Int64s  # and then where the last ends
+    sentence: Int64s
+    anchors: Int64s  # the place whose block owns it. They never descend.
+
+
 def owned_by(
     run: Run, blocks: list[Span], cuts: Cuts, wanted: NDArray[np.bool_] | None
 ) -> Iterator[Owned]:
     """Each block's share of a run. `wanted` says which documents count, if not all do."""
     text = run.documents
     inner = _inner_cuts(text, cuts)
-    # A piece is a sentence, or a part of one between inner cuts.
-    starts, anchors = text.sentence_offsets, _anchors(text, cuts)
-    sentence = np.arange(len(anchors))
-    if len(inner):
-        starts = np.union1d(starts, inner)
-        sentence = text.sentence_offsets.searchsorted(starts[:-1], "right") - 1
-        anchors = anchors[sentence]
-        anchors[starts.searchsorted(inner)] = inner
-        np.maximum.accumulate(anchors, out=anchors)
+    pieces = _pieces(text, cuts, inner)
+    wanted = np.ones(len(text), np.bool_) if wanted is None else wanted
     for block in blocks:
-        first, stop = anchors.searchsorted(np.subtract(block, run.first_token))
-        low, high = starts[first], starts[stop]
-        # Pieces of one sentence are one again, so text is cut only where two blocks part.
-        opens = first + np.flatnonzero(np.diff(sentence[first:stop], prepend=-1))
-        owner = text.firsts.searchsorted(sentence[opens], "right") - 1
-        overlap = cuts.overlap if first < stop and high in inner else 0
-        lengths = np.diff(starts[opens], append=high + overlap).astype(np.int32)
-        ids = text.ids[low : high + overlap]
-        if wanted is None:
-            ids = ids.copy()  # so that the row groups around it can be freed
+        first, stop = pieces.anchors.searchsorted([at - run.first_token for at in block]).tolist()
+        low, high = int(pieces.starts[first]), int(pieces.starts[stop])
+        overlap = cuts.overlap if first < stop and len(inner) and high in inner else 0
+        # A copy, so that the row groups around it can be freed.
+        ids = np.empty(high - low + overlap, text.ids.dtype)
+        lengths = np.empty(stop - first, np.int32)
+        table = np.empty((3, stop - first + 1), np.int64)
+        given = (pieces.starts[first:], pieces.sentence[first:stop], text.firsts, wanted)
+        tokens, sentences, sections = _take(text.ids, *given, ids, lengths, *table)
+        firsts, (documents, starts) = table[0, : sections + 1], table[1:, :sections]
+        is_last = text.offsets[documents + 1] <= high
+        if overlap and not is_last.all():
+            ids[tokens : tokens + overlap] = text.ids[high : high + overlap]
+            lengths[sentences - 1] += overlap
         else:
-            kept = wanted[owner]
-            overlap *= bool(kept[-1:].any())
-            ids = ids[np.repeat(kept, lengths)]
-            opens, owner, lengths = opens[kept], owner[kept], lengths[kept]
-        firsts = np.flatnonzero(np.diff(owner, prepend=-1, append=-1)) if len(owner) else [0]
-        leaders, documents = opens[firsts[:-1]], owner[firsts[:-1]]
+            overlap = 0
+        kept = ids[: tokens + overlap]
         yield Owned(
-            Documents(ids, lengths, np.asarray(firsts, np.int64)),
+            Documents(kept if len(kept) == len(ids) else kept.copy(), lengths[:sentences], firsts),
             run.first_document + documents,
-            starts[leaders] - text.offsets[documents],
-            text.offsets[documents + 1] <= high,
-            len(ids) - overlap,
+            starts - text.offsets[documents],
+            is_last,
+            tokens,
         )
 
 
-def _anchors(text: Documents, cuts: Cuts) -> Int64s:
-    """For each sentence, the place whose block owns it. They never descend."""
-    sentences = np.diff(text.firsts)
-    anchors = np.repeat(text.offsets[:-1], sentences)
-    if cuts.at_sentences:
-        last = np.maximum(np.diff(text.offsets) // SECTION_TOKENS - 1, 0)  # no short tail
-        section = (text.sentence_offsets[:-1] - anchors) // SECTION_TOKENS
-        anchors += np.minimum(section, np.repeat(last, sentences)) * SECTION_TOKENS
-    return anchors
+@kernel
+def _take(
+    ids: NDArray[Any],
+    starts: Int64s,
+    sentence: Int64s,
+    firsts: Int64s,
+    wanted: NDArray[np.bool_],
+    out: NDArray[Any],
+    lengths: Int32s,
+    out_firsts: Int64s,
+    out_documents: Int64s,
+    out_starts: Int64s,
+) -> tuple[int, int, int]:
+    """Copies the pieces of wanted documents. Returns how many tokens, sentences and sections."""
+    tokens = sentences = sections = document = 0
+    for piece in range(len(sentence)):
+        while firsts[document + 1] <= sentence[piece]:
+            document += 1
+        if not wanted[document]:
+            continue
+        if sections == 0 or out_documents[sections - 1] != document:
+            out_firsts[sections], out_documents[sections] = sentences, document
+            out_starts[sections] = starts[piece]
+            sections += 1
+        # Pieces of one sentence are one again, so text is cut only where two blocks part.
+        if piece == 0 or sentence[piece] != sentence[piece - 1]:
+            lengths[sentences] = 0
+            sentences += 1
+        source, target = ids[starts[piece] : starts[piece + 1]], out[tokens:]
+        for i in range(len(source)):
+            target[i] = source[i]
+        lengths[sentences - 1] += len(source)
+        tokens += len(source)
+    out_firsts[sections] = sentences
+    return tokens, sentences, sections
+
+
+def _pieces(text: Documents, cuts: Cuts, inner: Int64s) -> _Pieces:
+    starts, anchors = text.sentence_offsets, np.empty(len(text.sentence_lengths), np.int64)
+    _find_anchors(starts, text.firsts, SECTION_TOKENS if cuts.at_sentences else 0, anchors)
+    if not len(inner):
+        return _Pieces(starts, np.arange(len(anchors)), anchors)
+    starts = np.union1d(starts, inner)
+    sentence = text.sentence_offsets.searchsorted(starts[:-1], "right") - 1
+    anchors = anchors[sentence]
+    anchors[starts.searchsorted(inner)] = inner
+    return _Pieces(starts, sentence, np.maximum.accumulate(anchors))
+
+
+@kernel
+def _find_anchors(starts: Int64s, firsts: Int64s, section: int, anchors: Int64s) -> None:
+    """Each sentence's is where its document starts, or its stretch of `section` tokens, if any."""
+    for document in range(len(firsts) - 1):
+        anchor, end = starts[firsts[document]], starts[firsts[document + 1]]
+        for sentence in range(firsts[document], firsts[document + 1]):
+            # The last section is never a short one.
+            while section and anchor + section <= min(starts[sentence], end - section):
+                anchor += section
+            anchors[sentence] = anchor
 
 
 def _inner_cuts(text: Documents, cuts: Cuts) -> Int64s:
     """Where the sentences or documents that are too long may be cut, ascending."""
+    if len(text.ids) <= cuts.longest:
+        return np.zeros(0, np.int64)
     offsets = text.sentence_offsets if cuts.at_sentences else text.offsets
     found = [np.zeros(0, np.int64)]
     for number in np.flatnonzero(np.diff(offsets) > cuts.longest):

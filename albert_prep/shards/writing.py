@@ -150,7 +150,7 @@ class ShardWriter:
         if partition not in self._held:
             self._held.clear()  # first, so that two partitions are never in memory
             reader = self._index.reader_for(partition) if self._index else self._reader
-            self._held[partition] = self._maker.load(reader, self._layout, partition, self._threads)
+            self._held[partition] = self._maker.load(reader, self._layout, partition)
         return self._held[partition]
 
     def _write_slice(self, part: Slice, shard: _OpenShard) -> None:

@@ -114,7 +114,7 @@ def parse_frame(data):
 def encoded_both_ways(recipe, special, tokens, instances, key):
     """The fast path's result, once the way through arrays has given the same bytes."""
     features, framing, key = features_of(recipe), Framing.of(recipe, special), np.uint64(key)
-    fused = FusedEncoder.of(features, framing, special.vocab_size)
+    fused = FusedEncoder.of(features, framing)
     data, predictions = fused.encode(tokens, instances, key, 7)
     numbers = 7 + np.arange(len(instances))
     arrays = segment_arrays(framing, features, tokens, instances, key, numbers)

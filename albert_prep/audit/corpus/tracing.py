@@ -76,7 +76,7 @@ def trace(
         for row in (row for row in waiting if attempt < len(likely[row])):
             by_partition[likely[row][attempt]].append(row)
         for partition, some in by_partition.items():
-            maker.load(reader := _RecordingReader(cache), layout, partition, 1)
+            maker.load(reader := _RecordingReader(cache), layout, partition)
             text = [(run, run.documents.ids.tobytes()) for _, run in sorted(reader.seen.items())]
             for row in some:
                 if (each := _origins(wanted[row], text, origins)) is not None:

@@ -75,7 +75,7 @@ def _scan_split(scan: StreamScan, split: AuditedSplit, cores: int, progress: Pro
     measured, counted = Measured(), Counter[str]()
     passes, partitions = stream.sizes.shape
     for partition in range(partitions):
-        prepared = stream.load(partition, cores)
+        prepared = stream.load(partition)
         for number in range(passes):
             one_pass = stream.make_pass(prepared, partition, number)
             counted.update(total(stream.maker.count(one_pass, slice(None)).values()))

@@ -19,7 +19,7 @@ from albert_prep.base.jit import (
     load64,
     store64,
 )
-from albert_prep.base.rng import below, bits
+from albert_prep.base.rng import below, bits, bits_ahead
 from albert_prep.config.recipe import Recipe
 from albert_prep.records.special_ids import SpecialIds
 
@@ -113,7 +113,10 @@ def mask_record(rules: MaskRules, record: Record, length: Scalar, b_start: Scala
         count = _list_flags(
             (eight | eight >> np.uint64(1)) & _EIGHT_ONES, at, record.positions, count
         )
-    _replace(rules, record, count)
+    if rules.permutes:
+        _replace_and_permute(rules, record, count)
+    else:
+        _replace(rules, record, count)
     return count
 
 
@@ -184,9 +187,36 @@ def _choose_spans(
 
 
 @helper
+def _choose(rules: MaskRules, draw: Scalar, true_id: Scalar) -> Scalar:
+    """The id that stands in for a masked token, or the complement of a random piece's place."""
+    fate = np.int64(draw >> np.uint64(48))
+    place = np.int64((draw & _LOW_HALF) * np.uint64(len(rules.random_pieces)) >> np.uint64(32))
+    return rules.mask if fate < _SHOWS_MASK else true_id if fate < _STAYS else ~place
+
+
+@helper
+def _piece(rules: MaskRules, choice: Scalar) -> Scalar:
+    is_random = choice >> 63
+    return choice & ~is_random | rules.random_pieces[np.uint64(~choice & is_random)] & is_random
+
+
+@helper
 def _replace(rules: MaskRules, record: Record, count: Scalar) -> None:
     """Also turns `positions` from places in the text into places in the record."""
-    ids, pieces, permuted = record.ids, rules.random_pieces, 0
+    positions, choices, state = record.positions, record.order, record.state[0]
+    for i in range(count):
+        positions[i] = at = record.places[np.uint32(positions[i])]
+        record.true_ids[i] = record.ids[np.uint32(at)]
+    for i in range(count + 7 & ~7):  # on its own, this loop compiles to vector code
+        choices[i] = _choose(rules, bits_ahead(state, i), np.int64(record.true_ids[i]))
+    for i in range(count):
+        record.ids[np.uint32(positions[i])] = _piece(rules, np.int64(choices[i]))
+
+
+@helper
+def _replace_and_permute(rules: MaskRules, record: Record, count: Scalar) -> None:
+    """The same, where some of the tokens change places."""
+    ids, permuted = record.ids, 0
     for i in range(count):
         token = np.uint32(record.positions[i])
         at = np.uint32(record.places[token])
@@ -197,9 +227,5 @@ def _replace(rules: MaskRules, record: Record, count: Scalar) -> None:
             permuted += 1
             other = record.order[below(record.state, permuted)]
             ids[at], ids[other] = ids[other], true_id
-            continue
-        draw = bits(record.state)
-        fate = np.int64(draw >> np.uint64(48))
-        is_mask, is_random = fate < _SHOWS_MASK, fate >= _STAYS
-        piece = pieces[((draw & _LOW_HALF) * np.uint64(len(pieces) * is_random)) >> np.uint64(32)]
-        ids[at] = true_id + is_mask * (rules.mask - true_id) + is_random * (piece - true_id)
+        else:
+            ids[at] = _piece(rules, _choose(rules, bits(record.state), true_id))

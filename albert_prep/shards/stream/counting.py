@@ -66,7 +66,7 @@ class RecordCounter:
 
     def _count(self, partition: int) -> Counted:
         maker, layout = self._maker, self._layout
-        prepared = maker.load(self._reader, layout, partition, self._threads)
+        prepared = maker.load(self._reader, layout, partition)
 
         def count_pass(number: int) -> tuple[int, Counts]:
             one_pass = maker.make_pass(prepared, partition, number)

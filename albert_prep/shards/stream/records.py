@@ -75,9 +75,9 @@ class StreamSplit:
                     "again, or run the command that made the dataset again."
                 )
 
-    def load(self, partition: int, threads: int = 1) -> PreparedPartition:
+    def load(self, partition: int) -> PreparedPartition:
         """Reads a partition, for any number of passes."""
-        return self.maker.load(self.reader, self._layout, partition, threads)
+        return self.maker.load(self.reader, self._layout, partition)
 
     def make_pass(
         self, prepared: PreparedPartition, partition: int, pass_number: int, epoch: int = 0

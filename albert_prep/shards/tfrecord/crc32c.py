@@ -13,19 +13,20 @@ from numpy.typing import NDArray
 from albert_prep.base.jit import Bytes, Scalar, helper, load64
 
 _POLYNOMIAL = 0x82F63B78
+_LANE = 128  # in bytes
 _BYTE = np.uint64(0xFF)
 _WORD = np.uint64(0xFFFFFFFF)
 
 
 def _make_table() -> NDArray[np.uint32]:
-    """Row k holds the CRC of each byte followed by k zero bytes."""
-    table = np.empty((8, 256), np.uint32)
-    crc = np.arange(256, dtype=np.uint32)
-    for row in table:
-        for _ in range(8):
-            crc = (crc >> 1) ^ ((crc & 1) * np.uint32(_POLYNOMIAL))
-        row[:] = crc
-    return table
+    """Row k < 8 holds the CRC of each byte followed by k zero bytes. Four more are for `_skip`."""
+    rows, crc = [], np.arange(256, dtype=np.uint32)
+    for _ in range(8):
+        crc = (crc >> 1) ^ ((crc & 1) * np.uint32(_POLYNOMIAL))
+    for _ in range(_LANE):
+        rows.append(crc)
+        crc = (crc >> 8) ^ rows[0][crc & 0xFF]
+    return np.array(rows[:8] + rows[:-5:-1])
 
 
 CRC_TABLE = _make_table()
@@ -69,14 +70,32 @@ def step_by_table(crc: Scalar, word: Scalar, table: NDArray[np.uint32]) -> Scala
 
 
 @helper
+def _step(crc: Scalar, word: Scalar, table: NDArray[np.uint32]) -> Scalar:
+    return step_by_instruction(crc, word) if has_instruction() else step_by_table(crc, word, table)
+
+
+@helper
+def _skip(crc: Scalar, table: NDArray[np.uint32]) -> Scalar:
+    """Takes in a lane of zeros."""
+    skipped = np.uint64(0)
+    for k in range(4):
+        skipped ^= table[8 + k, (crc >> np.uint64(8 * k)) & _BYTE]
+    return skipped
+
+
+@helper
 def masked_crc32c(data: Bytes, start: Scalar, length: Scalar, table: NDArray[np.uint32]) -> Scalar:
     """The checksum that TFRecord stores for `data[start:start + length]`."""
-    crc, whole = _WORD, start + (length & ~7)
-    for at in range(start, whole, 8):
-        if has_instruction():
-            crc = step_by_instruction(crc, load64(data, at))
-        else:
-            crc = step_by_table(crc, load64(data, at), table)
+    crc, whole, rest = _WORD, start + (length & ~7), start
+    while rest + 3 * _LANE <= whole:  # a step waits for the one before, so three lanes go at once
+        second = third = np.uint64(0)
+        for at in range(0, _LANE, 8):
+            crc = _step(crc, load64(data, rest + at), table)
+            second = _step(second, load64(data, rest + at + _LANE), table)
+            third = _step(third, load64(data, rest + at + 2 * _LANE), table)
+        crc, rest = _skip(_skip(crc, table) ^ second, table) ^ third, rest + 3 * _LANE
+    for at in range(rest, whole, 8):
+        crc = _step(crc, load64(data, at), table)
     for at in range(whole, start + length):
         crc = (crc >> np.uint64(8)) ^ table[0, (crc ^ data[at]) & _BYTE]
     crc ^= _WORD

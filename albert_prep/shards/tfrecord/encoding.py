@@ -51,9 +51,9 @@ class FusedEncoder(NamedTuple):
     framing: Framing
 
     @staticmethod
-    def of(features: list[Feature], framing: Framing, vocab_size: int) -> "FusedEncoder":
+    def of(features: list[Feature], framing: Framing) -> "FusedEncoder":
         """The encoder for records of these features."""
-        return FusedEncoder(Schema.of(features, framing.pad, vocab_size), framing)
+        return FusedEncoder(Schema.of(features, framing.pad), framing)
 
     def encode(
         self, tokens: Int32s, instances: Int32s, key: np.uint64, first: int

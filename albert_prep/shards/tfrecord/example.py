@@ -45,13 +45,12 @@ class Schema(NamedTuple):
     names: Bytes  # _NAME_BYTES for each
     name_lengths: Int64s
     pad: int
-    varints: UInt64s  # of every id and position, with the size in the top byte
     ramp: Bytes  # ones, then as many zeros: a slice of it is any number of ones, then zeros
     crc_table: NDArray[np.uint32]
     most_bytes: int  # of a record, with room for stores that run past its end
 
     @classmethod
-    def of(cls, features: list[Feature], pad: int, vocab_size: int) -> "Schema":
+    def of(cls, features: list[Feature], pad: int) -> "Schema":
         """The schema for these features."""
         length = features[0].length
         names = bytearray().join(f.stored.encode().ljust(_NAME_BYTES) for f in features)
@@ -64,7 +63,6 @@ class Schema(NamedTuple):
             np.frombuffer(names, np.uint8),
             np.array([len(f.stored) for f in features], np.int64),
             pad,
-            _varint_table(np.arange(max(vocab_size, length + 1), dtype=np.int64)),
             np.repeat(np.array([1, 0], np.uint8), length + 8),
             CRC_TABLE,
             int((widths * lengths + 64).sum()) + 64,
@@ -81,6 +79,8 @@ class Staging(NamedTuple):
     sizes: Int64s
     headers: Bytes
     header_sizes: Int64s
+    twos: UInt64s  # the varints of two values, and their size
+    two_sizes: UInt64s
 
     @classmethod
     def of(cls, schema: Schema) -> "Staging":
@@ -89,15 +89,8 @@ class Staging(NamedTuple):
         values, headers = (
             np.empty((count, n), np.uint8) for n in (5 * longest + 16, _HEADER_BYTES)
         )
-        return cls(values, np.full(count, -1, np.int64), headers, np.zeros(count, np.int64))
-
-
-def _varint_table(values: Int64s) -> UInt64s:
-    sizes = 1 + sum(values >= 1 << (7 * k) for k in range(1, 5))
-    words = (sizes << 56) | (0x80808080 >> (40 - 8 * sizes))
-    for k in range(5):
-        words |= ((values >> (7 * k)) & 0x7F) << (8 * k)
-    return np.asarray(words, np.uint64)
+        sizes, twos = np.full(count, -1, np.int64), np.empty((2, longest // 2 + 8), np.uint64)
+        return cls(values, sizes, headers, np.zeros(count, np.int64), *twos)
 
 
 class Facts(NamedTuple):
@@ -141,11 +134,34 @@ def _copy(source: Bytes, size: Scalar, out: Bytes, at: Scalar) -> None:
 
 
 @helper
+def _varint(value: Scalar) -> tuple[Scalar, Scalar]:
+    """The bytes of a value under 2**28, and their number."""
+    size = 1 + (value >= 1 << 7) + (value >= 1 << 14) + (value >= 1 << 21)
+    word = value & 0x7F | value << 1 & 0x7F00 | value << 2 & 0x7F0000 | value << 3 & 0x7F000000
+    return word | 0x808080 >> 32 - 8 * size, size
+
+
+@helper
+def _stage_varints(values: Int32s, count: Scalar, staging: Staging, out: Bytes) -> Scalar:
+    """Two at a time, and in two loops, so that the first compiles to vector code."""
+    values[count], twos, sizes = 0, staging.twos, staging.two_sizes
+    for i in range((count + 1) >> 1):
+        both = np.int64(load64(values, 2 * i))
+        (first, size), (second, more) = _varint(both & 0xFFFFFFFF), _varint(both >> 32)
+        twos[i], sizes[i] = first | second << 8 * size, size + more
+    at = np.int64(0)
+    for i in range((count + 1) >> 1):
+        store64(out, at, twos[i])
+        at += np.int64(sizes[i])
+    return at - (count & 1)
+
+
+@helper
 def _stage_values(
-    schema: Schema, record: Record, facts: Facts, feature: Scalar, out: Bytes
+    schema: Schema, record: Record, facts: Facts, feature: Scalar, staging: Staging
 ) -> Scalar:
-    """Returns the size of a feature's values, and writes them to `out` if they are real varints."""
-    role, length = schema.roles[feature], schema.lengths[feature]
+    """Returns the size of a feature's values, and stages them if they are real varints."""
+    role, length, out = schema.roles[feature], schema.lengths[feature], staging.values[feature]
     if role > _TRUE_IDS:
         return length * 4 if role == _WEIGHTS else length
     values = (
@@ -155,19 +171,11 @@ def _stage_values(
         record.positions,
         record.true_ids,
     )[role]
-    count, at = facts.length if role < _POSITIONS else facts.predictions, np.int64(0)
-    if role == _MEMBERS and values[count - 1] < 0x80:  # this loop compiles to vector code
-        for i in range(count):
-            out[i] = values[i]
-        at = np.int64(count)
-    else:
-        for i in range(count):
-            word = schema.varints[np.uint32(values[i])]
-            store64(out, at, word)
-            at += np.int64(word >> np.uint64(56))
-    pad = schema.pad if role == _IDS else 0
-    step, end = _size(pad), at + _size(pad) * (length - count)
-    word = schema.varints[pad] if step > 1 else np.uint64(pad) * np.uint64(0x0101010101010101)
+    count = facts.length if role < _POSITIONS else facts.predictions
+    at = _stage_varints(values, count, staging, out)
+    pad, step = _varint(schema.pad if role == _IDS else 0)
+    end = at + step * (length - count)
+    word = np.uint64(pad) * np.uint64(1 if step > 1 else 0x0101010101010101)
     while at < end:
         store64(out, at, word)
         at += step if step > 1 else 8
@@ -233,7 +241,7 @@ def put_record(
     """Writes a framed record at `out[start]` and returns its end."""
     total = 0
     for f in range(len(schema.roles)):
-        size = _stage_values(schema, record, facts, f, staging.values[f])
+        size = _stage_values(schema, record, facts, f, staging)
         if size != staging.sizes[f]:
             staging.sizes[f] = size
             staging.header_sizes[f] = _make_header(

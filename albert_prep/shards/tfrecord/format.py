@@ -37,7 +37,7 @@ class TFRecord(ShardFormat[FramedRecords]):
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
         self._is_gzip, framing = objective.recipe.gzip_compress, objective.framing
-        self._fused = framing and FusedEncoder.of(self.features, framing, objective.ids.vocab_size)
+        self._fused = framing and FusedEncoder.of(self.features, framing)
 
     @property
     def batch_size(self) -> int:

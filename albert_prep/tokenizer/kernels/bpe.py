@@ -11,21 +11,38 @@ _LEFT, _RIGHT, _RANK, _MERGED = range(4)
 # A pair's priority is its rank and then its place, in one number, so the leftmost wins a tie.
 MOST_RANKS = (1 << 31 - PLACE_BITS) - 1
 _NO_PAIR = (1 << 31) - 1
+_FILTER_BITS = 19
+_FILTER = 1 << _FILTER_BITS - 5
 
 
 def build_merges(rows: list[tuple[int, int, int, int]]) -> Int32s:
-    """A hash table of (left id, right id, rank, merged id). Of twins, the last wins."""
-    table = np.full(4 << (2 * len(rows) + 1).bit_length(), NOTHING, np.int32)
+    """A hash table of (left id, right id, rank, merged id). Of twins, the last wins.
+
+    After it comes a bit for each hash, clear if no pair has it. Most pairs do not merge, and the
+    bits stay in the processor's cache, which the table does not.
+    """
+    table = np.full((4 << (2 * len(rows) + 1).bit_length()) + _FILTER, NOTHING, np.int32)
+    table[-_FILTER:] = 0
     _insert_all(table, np.array(rows, np.int32).ravel())
     return table
 
 
 @helper
+def _hash(left: Scalar, right: Scalar) -> Scalar:
+    return np.uint64(left << 32 ^ right) * np.uint64(0x9E3779B97F4A7C15)
+
+
+@helper
+def _filter_bit(merges: Int32s, hashed: Scalar) -> tuple[Scalar, Scalar]:
+    bit = np.int64(hashed >> np.uint64(64 - _FILTER_BITS))
+    return np.uint64(len(merges) - _FILTER + (bit >> 5)), 1 << (bit & 31)
+
+
+@helper
 def _slot(merges: Int32s, left: Scalar, right: Scalar) -> Scalar:
     """Where a pair's row starts, or else a free row."""
-    hashed = np.uint64(left << 32 ^ right) * np.uint64(0x9E3779B97F4A7C15)
-    last = np.uint64(len(merges) - 4)
-    slot = hashed >> np.uint64(34) & last
+    last = np.uint64(len(merges) - _FILTER - 4)
+    slot = _hash(left, right) >> np.uint64(34) & last
     while merges[slot] != NOTHING and (merges[slot] != left) | (
         merges[slot + np.uint64(_RIGHT)] != right
     ):
@@ -36,7 +53,9 @@ def _slot(merges: Int32s, left: Scalar, right: Scalar) -> Scalar:
 @kernel
 def _insert_all(merges: Int32s, rows: Int32s) -> None:
     for at in range(0, len(rows), 4):
-        slot = np.int64(_slot(merges, np.int64(rows[at + _LEFT]), np.int64(rows[at + _RIGHT])))
+        left, right = np.int64(rows[at + _LEFT]), np.int64(rows[at + _RIGHT])
+        slot, (place, bit) = np.int64(_slot(merges, left, right)), _filter_bit(merges, _hash(left, right))
+        merges[place] |= bit
         for column in range(4):
             merges[slot + column] = rows[at + column]
 
@@ -44,7 +63,12 @@ def _insert_all(merges: Int32s, rows: Int32s) -> None:
 @helper
 def _look_up(merges: Int32s, work: Merging, first: Scalar, second: Scalar) -> None:
     at = np.uint64(first)
-    slot = _slot(merges, np.int64(work.symbols[at]), np.int64(work.symbols[np.uint64(second)]))
+    left, right = np.int64(work.symbols[at]), np.int64(work.symbols[np.uint64(second)])
+    place, bit = _filter_bit(merges, _hash(left, right))
+    if not merges[place] & bit:
+        work.priorities[at] = _NO_PAIR
+        return
+    slot = _slot(merges, left, right)
     # A free row's rank has all bits set, which makes _NO_PAIR.
     rank = np.int64(merges[slot + np.uint64(_RANK)])
     work.priorities[at] = (rank << PLACE_BITS | first | rank >> 63) & _NO_PAIR
