@@ -6,6 +6,7 @@ Settings can do that, and so did faults of release 0.1.0, whose caches have to b
 import itertools
 import re
 from collections import Counter
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -52,7 +53,12 @@ def own_normalization(spec: TokenizerSpec) -> Normalization:
         return spec.configured or (replace(rules, do_lower_case=False) if is_cased else rules)
     if spec.kind == "huggingface" or rules == AS_IT_STANDS:
         return rules
-    model = proto.parse_model(spec.model)
+    return _of_sentencepiece(spec.model, rules)
+
+
+@functools.lru_cache(1)  # it goes through every piece, and several checks ask
+def _of_sentencepiece(data: bytes, rules: Normalization) -> Normalization:
+    model = proto.parse_model(data)
     if proto.stored_normalization(model):
         return replace(rules, split_digit_comma=False)
     return AS_IT_STANDS if keeps_case(proto.normal_pieces(model)) else rules

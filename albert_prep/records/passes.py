@@ -56,9 +56,7 @@ class RecordMaker:
         self.objective = objective_class(recipe)(recipe, ids, vocabulary)
         self._recipe, self._sources, self._split = recipe, sources, split
 
-    def load(
-        self, reader: CacheReader, layout: Layout, partition: int
-    ) -> PreparedPartition:
+    def load(self, reader: CacheReader, layout: Layout, partition: int) -> PreparedPartition:
         """Reads a partition, and does the work that all passes over it share."""
         # From a disk it is many short steps, and threads would only queue for the GIL.
         threads = _CONCURRENT_REQUESTS if storage.is_remote(reader.folder) else 1

@@ -172,6 +172,8 @@ class Tokenizer(ABC):
 
     def _count_specials(self, ids: NDArray[np.uint32]) -> int:
         is_special, low, high = self._specials
+        if not len(ids) or (low < ids.min() and ids.max() < high):
+            return 0
         return int(np.count_nonzero(is_special[ids[(ids <= low) | (ids >= high)]]))
 
     @cached_property
@@ -179,7 +181,7 @@ class Tokenizer(ABC):
         """Whether each id is special, and the widest gap between them, which needs no lookup."""
         found = np.zeros(len(self.vocabulary), np.bool_)
         found[list(self.vocabulary.special - {self.vocabulary.unk})] = True
-        edges = [0, *np.flatnonzero(found).tolist(), len(found)]
+        edges = [-1, *np.flatnonzero(found).tolist(), len(found)]
         return found, *max(itertools.pairwise(edges), key=lambda gap: gap[1] - gap[0])
 
     @cached_property

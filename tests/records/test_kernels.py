@@ -174,14 +174,14 @@ CRC_PROGRAM = """
 import numba, numpy as np
 from albert_prep.shards.tfrecord.crc32c import CRC_TABLE, has_instruction, masked_crc32c
 crc = numba.njit(lambda data, n, table: (masked_crc32c(data, 1, n, table), has_instruction()))
-for n in range(40):
-    print(*crc(np.arange(50, dtype=np.uint8), n, CRC_TABLE))
+for n in range(900):
+    print(*crc((np.arange(1000) % 251).astype(np.uint8), n, CRC_TABLE))
 """
 
 
 def test_the_checksum_s_portable_twin():
     generic = os.environ | {"NUMBA_CPU_NAME": "generic"}
     printed = subprocess.check_output([sys.executable, "-c", CRC_PROGRAM], env=generic, text=True)
-    crcs = [google_crc32c.value(bytes(range(1, n + 1))) for n in range(40)]
+    crcs = [google_crc32c.value(bytes(i % 251 for i in range(1, n + 1))) for n in range(900)]
     masked = [(((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF for crc in crcs]
     assert printed.splitlines() == [f"{crc} False" for crc in masked]

@@ -54,7 +54,10 @@ def _slot(merges: Int32s, left: Scalar, right: Scalar) -> Scalar:
 def _insert_all(merges: Int32s, rows: Int32s) -> None:
     for at in range(0, len(rows), 4):
         left, right = np.int64(rows[at + _LEFT]), np.int64(rows[at + _RIGHT])
-        slot, (place, bit) = np.int64(_slot(merges, left, right)), _filter_bit(merges, _hash(left, right))
+        slot, (place, bit) = (
+            np.int64(_slot(merges, left, right)),
+            _filter_bit(merges, _hash(left, right)),
+        )
         merges[place] |= bit
         for column in range(4):
             merges[slot + column] = rows[at + column]

@@ -24,7 +24,8 @@ _OFFSET, _LENGTH, _FLAGS, _COMBINING_CLASS = range(4)
 _FILLED, _CONTEXTUAL, _BASE, _JOINER = 1, 2, 4, 8
 
 _CHARACTERS = 0x110000
-_IDEOGRAPHS = range(0x4E00, 0xA000)  # they have no case, no marks and no other spelling
+# Ideographs and Hangul syllables: most of the pages ever met, and a rule treats all of one alike.
+_UNIFORM_PAGES = (range(0x4E00, 0xA000), range(0xAC00, 0xD700))
 LONGEST_RESULT = 48  # bytes; U+FDFA, the longest, becomes 33
 
 
@@ -63,8 +64,8 @@ class CharTable:
             if entries[code, _FLAGS]:
                 return
             chars = [chr(c) for c in range(page.start, page.stop)]
-            is_inert = code in _IDEOGRAPHS or self._rule is str  # most of the pages ever met
-            same = is_inert and self._rule(chars[0]) == chars[0]
+            is_uniform = self._rule is str or any(code in pages for pages in _UNIFORM_PAGES)
+            same = is_uniform and self._rule(chars[0]) == chars[0]
             texts = chars if same else [self._rule(char) for char in chars]
             encoded = [text.encode() for text in texts]
             lengths = np.array([len(data) for data in encoded])
@@ -72,9 +73,10 @@ class CharTable:
             results[start : self._used] = np.frombuffer(b"".join(encoded), np.uint8)
             entries[page, _OFFSET] = start + np.cumsum(lengths) - lengths
             entries[page, _LENGTH] = lengths
-            if self._composes and not is_inert:
+            if self._composes and not is_uniform:
                 entries[page, _COMBINING_CLASS] = [unicodedata.combining(c) for c in chars]
-            flags = _FILLED if is_inert else list(map(self._flags, chars, texts))
+            judged = chars[:1] if is_uniform else chars
+            flags = _FILLED if self._rule is str else list(map(self._flags, judged, texts))
             entries[page, _FLAGS] = flags  # last, since other threads are reading
 
     def _flags(self, char: str, result: str) -> int:
