@@ -3,10 +3,10 @@
 Settings can do that, and so did faults of release 0.1.0, whose caches have to be told apart.
 """
 
+import functools
 import itertools
 import re
 from collections import Counter
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
