@@ -7,7 +7,6 @@ in whatever form the peer likes best. The ids are saved afterwards, to be compar
 import itertools
 import json
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -56,23 +55,25 @@ def tokie(model):
     return lambda texts: tokenizer.encode_batch_flat(texts, add_special_tokens=False), tuple
 
 
-def datatrove(model, texts):
-    """It writes its own files, so that is timed too."""
-    from datatrove.data import Document
-    from datatrove.pipeline.tokens import DocumentTokenizer
+def gigatoken(model):
+    import awkward
+    from gigatoken import Tokenizer
 
-    with tempfile.TemporaryDirectory() as folder:
-        step = DocumentTokenizer(folder, model, shuffle_documents=False)
-        step.tokenizer.encode("Ready.")
-        started = time.perf_counter()
-        step.run(Document(text, str(number)) for number, text in enumerate(texts))
-        seconds = time.perf_counter() - started
-        ends = np.fromfile(next(Path(folder).glob("*.ds.index")), np.uint64).astype(np.int64)
-        return (
-            seconds,
-            np.fromfile(next(Path(folder).glob("*.ds")), np.uint16),
-            np.diff(ends, prepend=0),
-        )
+    tokenizer = Tokenizer(model) if model.endswith(".json") else Tokenizer.from_sentencepiece(model)
+    return (
+        lambda texts: tokenizer.encode_batch(texts, parallel=False),
+        lambda rows: (awkward.flatten(rows).to_numpy(), awkward.num(rows).to_numpy()),
+    )
+
+
+def fastokens(model):
+    import fastokens
+
+    def flatten(result):
+        ids, offsets = result
+        return np.frombuffer(ids, np.uint32), np.diff(np.frombuffer(offsets, np.uint64))
+
+    return fastokens.Tokenizer.from_file(model).encode_batch_flat, flatten
 
 
 def in_batches(encode, flatten, texts):
@@ -89,10 +90,7 @@ def in_batches(encode, flatten, texts):
 def main():
     name, model, texts_file, ids_file = sys.argv[1:]
     texts = json.loads(Path(texts_file).read_text())
-    if name == "datatrove":
-        seconds, ids, lengths = datatrove(model, texts)
-    else:
-        seconds, ids, lengths = in_batches(*globals()[name](model), texts)
+    seconds, ids, lengths = in_batches(*globals()[name](model), texts)
     np.savez(ids_file, ids=ids.astype(np.uint32), lengths=lengths.astype(np.int64))
     print(seconds)
 

@@ -1,6 +1,6 @@
 """Each input format's rate on one core, against plain text, and its peak memory at two sizes.
 
-    python benchmarks/formats.py CORPUS [KIND...] [--cpu_time]
+    python benchmarks/formats.py CORPUS [KIND...]
 
 CORPUS is text with a sentence on each line and a blank line between documents.
 """
@@ -12,7 +12,6 @@ import gzip
 import io
 import json
 import lzma
-import shutil
 import tarfile
 import time
 import zipfile
@@ -25,10 +24,9 @@ import pyarrow.parquet as pq
 import zstandard
 from harness import Cost, albert_model, check, digest_of, in_turns, scratch, tokenizing
 
-from albert_prep import TokenCache
-
 LARGER = 4  # times the corpus, for the second memory figure
 MEMBER_DOCUMENTS = 100  # in each member of an archive; each.tar has one
+RUNNING = "running.jsonl"  # each document on one line, to be split into sentences
 Writer = Callable[[Path, list[str]], object]
 COMPRESSORS = {
     "gz": lambda data: gzip.compress(data, 6),
@@ -40,6 +38,10 @@ COMPRESSORS = {
 
 def text_of(documents: list[str]) -> bytes:
     return ("\n\n".join(documents) + "\n\n").encode()
+
+
+def write_jsonl(path: Path, documents: list[str]) -> None:
+    path.write_text("".join(json.dumps({"text": d}) + "\n" for d in documents))
 
 
 def write_arrow(path: Path, documents: list[str]) -> None:
@@ -88,9 +90,8 @@ def packed(compress: Callable[[bytes], bytes]) -> Writer:
 WRITERS: dict[str, Writer] = {
     "txt": packed(bytes),
     "separated": as_text("{}\n<|endoftext|>\n"),
-    "jsonl": lambda path, docs: path.write_text(
-        "".join(json.dumps({"text": d}) + "\n" for d in docs)
-    ),
+    "jsonl": write_jsonl,
+    RUNNING: lambda path, docs: write_jsonl(path, [d.replace("\n", " ") for d in docs]),
     "json": lambda path, docs: path.write_text(json.dumps([{"text": d} for d in docs])),
     "parquet": lambda path, docs: pq.write_table(pa.table({"text": docs}), path, 2000),
     "arrow": write_arrow,
@@ -116,42 +117,36 @@ def write(kind: str, documents: list[str], folder: Path, copies: int = 1) -> Pat
     return path
 
 
-def by_cpu_time(kinds: list[str], documents: list[str], size: float) -> None:
-    """The rates alone, in this process, which a busy machine disturbs less."""
-    flags = {"spm_model_file": albert_model(), "split_sentences": False, "progress": False}
-    with scratch() as folder:
-        work = Path(folder)
-        files = {kind: write(kind, documents, work / "in") for kind in kinds}
+def read_tar(path: Path) -> None:
+    with tarfile.open(path) as tar:
+        for entry in tar:
+            tar.extractfile(entry).read()
 
-        def turn(kind: str) -> Cost:
-            shutil.rmtree(work / kind, ignore_errors=True)
-            started = time.process_time()
-            TokenCache.build_or_load(
-                work / kind, input_file=files[kind], threads=1, **flags, **FLAGS.get(kind, {})
-            )
-            return Cost(time.process_time() - started, 0, "")
 
-        costs = in_turns({kind: partial(turn, kind) for kind in kinds}, 3)
-        check(len({digest_of(work / kind) for kind in kinds}) == 1, "the formats' ids differ")
-    for kind, cost in costs.items():
-        print(
-            f"{kind:22}{size / cost.seconds:6.0f} MB/s{costs['txt'].seconds / cost.seconds:6.2f}x"
-        )
+# For the slowest formats, their library's share: unpacking, and nothing else.
+UNPACKERS = {
+    "xz": lambda path: lzma.decompress(path.read_bytes()),
+    "bz2": lambda path: bz2.decompress(path.read_bytes()),
+    "each.tar": read_tar,
+}
+
+
+def unpack(kind: str, path: Path) -> Cost:
+    started = time.perf_counter()
+    UNPACKERS[kind](path)
+    return Cost(time.perf_counter() - started, 0, "")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("kinds", nargs="*", default=WRITERS, help=", ".join(WRITERS))
-    parser.add_argument("--cpu_time", action="store_true", help=by_cpu_time.__doc__)
     arguments = parser.parse_args()
     corpus = arguments.corpus
     documents = corpus.read_text("utf-8").strip("\n").split("\n\n")
     size, model = corpus.stat().st_size / 1e6, albert_model()
     kinds = list(dict.fromkeys(["txt", *arguments.kinds]))
-    if arguments.cpu_time:
-        return by_cpu_time(kinds, documents, size)
-    cases = {kind: (kind, False) for kind in kinds}
+    cases = {kind: (kind, kind == RUNNING) for kind in kinds}
     cases |= {"jsonl, into sentences": ("jsonl", True)} if "jsonl" in kinds else {}
     with scratch() as folder:
         work = Path(folder)
@@ -169,14 +164,19 @@ def main() -> None:
             flags = {"spm_model_file": model, "split_sentences": splits, **FLAGS.get(kind, {})}
             return tokenizing(files[kind], work / name, tiny[kind], **flags)
 
-        costs = in_turns({name: partial(turn, usual, name) for name in cases})
-        check(len({digest_of(work / kind) for kind in kinds}) == 1, "the formats' ids differ")
+        turns = {name: partial(turn, usual, name) for name in cases}
+        alone = {f"unpacking {k}": partial(unpack, k, usual[k]) for k in kinds if k in UNPACKERS}
+        costs = in_turns(turns | alone)
+        digests = {digest_of(work / kind) for kind in kinds if kind != RUNNING}
+        check(len(digests) == 1, "the formats' ids differ")
         for name, cost in costs.items():
-            print(
-                f"{name:22}{size / cost.seconds:6.0f} MB/s"
-                f"{costs['txt'].seconds / cost.seconds:6.2f}x{cost.peak_mb:6.0f} MB peak, "
-                f"{turn(larger, name).peak_mb:.0f} MB at {LARGER}x the text"
-            )
+            ratio = costs["txt"].seconds / cost.seconds
+            line = f"{name:22}{size / cost.seconds:6.0f} MB/s{ratio:6.2f}x"
+            if name in cases:
+                line += (
+                    f"{cost.peak_mb:6.0f} MB peak, {turn(larger, name).peak_mb:.0f} at {LARGER}x"
+                )
+            print(line)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""albert_prep beside its peers from PyPI, on one core, with ALBERT's model.
+"""albert_prep beside its peers from PyPI, on one core.
 
-    python benchmarks/peers.py CORPUS [--chart FILE.svg]
+    python benchmarks/peers.py CORPUS [GROUP...] [--chart FILE.svg]
 
-CORPUS is text with a sentence on each line; some tens of MB are enough. The first run installs the
-peers into benchmarks/.venvs. The tokenizers are given lines that are already normalized and in
-memory. Ours is timed from the raw file to a cache on disk, without start-up.
+CORPUS is text with a sentence on each line and a blank line between documents; some tens of MB are
+enough. The first run installs the peers into benchmarks/.venvs. They are given texts that are in
+memory, and normalized if the model leaves that to its user. Ours is timed from the raw file to a
+cache on disk. Nobody's start-up is counted.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
+import sentencepiece
 from harness import (
     HERE,
     RECIPE,
@@ -75,31 +77,77 @@ def cached_rows(cache: Path) -> list[bytes]:
     return rows_of(*(column.combine_chunks().flatten().to_numpy() for column in table.columns))
 
 
-def tokenizers(corpus: Path, work: Path, garden: Path) -> list[Row]:
-    model, config = albert_model(), hf_hub_download("albert/albert-base-v2", "tokenizer.json")
-    lines = (
-        for_sentencepiece(line, Normalization()) for line in corpus.read_text("utf-8").split("\n")
-    )
-    (texts := work / "texts.json").write_text(json.dumps(list(filter(None, lines))))
-    others = peer_python("tokenizers", "numpy", "tokenizers>=1", "tokie")
-    peers = {
-        "sentencepiece": (sys.executable, model),
-        "tensorflow_text": (garden, model),
-        "tokenizers": (others, config),
-        "tokie": (others, config),
-    }
-    turns = {n: partial(contend, python, n, file, texts) for n, (python, file) in peers.items()}
-    flags = {"spm_model_file": model, "split_digit_comma": False}
+def garden_python() -> Path:
+    return peer_python("garden", "tf-models-official", "setuptools<80")
+
+
+def rust_python() -> Path:
+    return peer_python("rust", "numpy", "tokenizers>=1", "tokie", "gigatoken", "fastokens")
+
+
+def documents_of(corpus: Path) -> list[str]:
+    return corpus.read_text("utf-8").strip("\n").split("\n\n")
+
+
+def lines_of(corpus: Path) -> list[str]:
+    return list(filter(None, corpus.read_text("utf-8").split("\n")))
+
+
+def compare(corpus: Path, work: Path, flags: dict, texts: list[str], peers: dict) -> list[Row]:
+    """The first peer is the model's own library, whose ids ours must be."""
+    (saved := work / "texts.json").write_text(json.dumps(texts))
+    turns = {n: partial(contend, python, n, file, saved) for n, (python, file) in peers.items()}
     costs = in_turns(turns | {OURS: partial(tokenizing, corpus, work / "cache", **flags)})
-    size, expected = corpus.stat().st_size / 1e6, peer_rows("sentencepiece", work)
-    check(cached_rows(work / "cache") == list(filter(None, expected)), "not SentencePiece's ids")
+    size, expected = corpus.stat().st_size / 1e6, peer_rows(library := next(iter(peers)), work)
+    check(cached_rows(work / "cache") == list(filter(None, expected)), f"not {library}'s ids")
 
     def note(name: str) -> str:
         found = expected if name == OURS else peer_rows(name, work)
         differ = sum(a != b for a, b in zip(found, expected, strict=True))
-        return f"{differ:,} lines differ, {differ / len(expected):.1%}"
+        return f"{differ:,} texts differ, {differ / len(expected):.1%}"
 
     return [Row(n, size / cost.seconds, cost.peak_mb, note(n)) for n, cost in costs.items()]
+
+
+def albert(corpus: Path, work: Path) -> list[Row]:
+    """ALBERT's unigram model, text to ids"""
+    model, config = albert_model(), hf_hub_download("albert/albert-base-v2", "tokenizer.json")
+    peers = {"sentencepiece": (sys.executable, model), "tensorflow_text": (garden_python(), model)}
+    peers |= dict.fromkeys(["tokenizers", "tokie"], (rust_python(), config))
+    texts = list(filter(None, (for_sentencepiece(n, Normalization()) for n in lines_of(corpus))))
+    flags = {"spm_model_file": model, "split_digit_comma": False}
+    return compare(corpus, work, flags, texts, peers)
+
+
+def gpt2(corpus: Path, work: Path) -> list[Row]:
+    """GPT-2's byte-level BPE, text to ids"""
+    config = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    peers = dict.fromkeys(["tokenizers", "gigatoken", "fastokens"], (rust_python(), config))
+    return compare(corpus, work, {"tokenizer_file": config}, documents_of(corpus), peers)
+
+
+def llama(corpus: Path, work: Path) -> list[Row]:
+    """A Llama-style SentencePiece BPE, text to ids"""
+    sentencepiece.SentencePieceTrainer.train(
+        input=corpus, model_prefix=work / "bpe", model_type="bpe", vocab_size=32000,
+        byte_fallback=True, split_digits=True, normalization_rule_name="identity",
+        remove_extra_whitespaces=False, allow_whitespace_only_pieces=True,
+        input_sentence_size=200_000, shuffle_input_sentence=False, minloglevel=2,
+    )  # fmt: skip
+    model = str(work / "bpe.model")
+    peers = {"sentencepiece": (sys.executable, model), "gigatoken": (rust_python(), model)}
+    return compare(corpus, work, {"spm_model_file": model}, documents_of(corpus), peers)
+
+
+def bert(corpus: Path, work: Path) -> list[Row]:
+    """BERT's WordPiece, text to ids"""
+    download = partial(hf_hub_download, "google-bert/bert-base-uncased")
+    config = json.loads(Path(download("tokenizer.json")).read_text())
+    # BERT's own code has no added tokens, and takes longer words.
+    config["added_tokens"], config["model"]["max_input_chars_per_word"] = [], 200
+    (work / "bert.json").write_text(json.dumps(config))
+    peers = {"tokenizers": (rust_python(), work / "bert.json")}
+    return compare(corpus, work, {"vocab_file": download("vocab.txt")}, lines_of(corpus), peers)
 
 
 def model_garden(corpus: Path, work: Path, python: Path) -> Row:
@@ -140,7 +188,8 @@ def write_floor(dataset: Path) -> Cost:
     return Cost(time.perf_counter() - started, 0, "")
 
 
-def records(corpus: Path, work: Path, garden: Path) -> list[Row]:
+def records(corpus: Path, work: Path) -> list[Row]:
+    """ALBERT's model, text to records"""
     flags, out = [f"--spm_model_file={albert_model()}", *RECIPE], work / "dataset"
 
     def run(text: Path, passes: int) -> Cost:
@@ -160,7 +209,7 @@ def records(corpus: Path, work: Path, garden: Path) -> list[Row]:
     size, each = corpus.stat().st_size / 1e6, (many.seconds - one.seconds) / PASSES
     floor = writes.seconds / (1 + PASSES)
     return [
-        model_garden(corpus, work, garden),
+        model_garden(corpus, work, garden_python()),
         Row("albert_prep, first pass", size / (one.seconds - tiny.seconds), one.peak_mb),
         Row(
             "albert_prep, each further",
@@ -172,11 +221,14 @@ def records(corpus: Path, work: Path, garden: Path) -> list[Row]:
     ]
 
 
+GROUPS = {group.__name__: group for group in (albert, gpt2, llama, bert, records)}
+
+
 def chart(groups: dict[str, list[Row]]) -> str:
     parts, y = [], 0
     for title, rows in groups.items():
         y += 36
-        parts.append(f'<text x="12" y="{y}" font-weight="bold">{escape(title)}</text>')
+        parts.append(f'<text x="12" y="{y}" font-weight="bold">{escape(title)}, MB/s</text>')
         for row in rows:
             y, width = y + 26, max(1, 440 * row.rate / max(other.rate for other in rows))
             colour = "#1f6feb" if row.name.startswith("albert_prep") else "#9aa4af"
@@ -195,19 +247,13 @@ def chart(groups: dict[str, list[Row]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
+    parser.add_argument("groups", nargs="*", default=GROUPS, help=", ".join(GROUPS))
     parser.add_argument("--chart", type=Path)
     args = parser.parse_args()
-    garden = peer_python("garden", "tf-models-official", "setuptools<80")
-    with scratch() as work:
-        groups = {
-            "Text to ids, MB of text a second on one core": tokenizers(
-                args.corpus, Path(work), garden
-            ),
-            "Text to records, MB of text a second on one core": records(
-                args.corpus, Path(work), garden
-            ),
-        }
-    for title, rows in groups.items():
+    groups = {}
+    for group in map(GROUPS.get, args.groups):
+        with scratch() as work:
+            groups[title := group.__doc__] = rows = group(args.corpus, Path(work))
         print(title)
         for row in rows:
             ratio = row.rate / rows[0].rate

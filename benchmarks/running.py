@@ -1,4 +1,4 @@
-"""Start-up, the first compile, a second core, and gzip.
+"""Start-up, the first compile, a second core, and gzip in and out.
 
     python benchmarks/running.py CORPUS
 
@@ -7,6 +7,7 @@ TMPDIR, or in memory if that is not set.
 """
 
 import argparse
+import gzip
 import json
 import time
 import zlib
@@ -19,6 +20,7 @@ from harness import (
     albert_model,
     albert_prep,
     check,
+    digest_of,
     head_of,
     in_turns,
     job,
@@ -27,6 +29,8 @@ from harness import (
 )
 
 from albert_prep.shards.tfrecord.format import deflate
+
+GZIP_TEXT_BYTES = 750_000_000
 
 
 def checksums(dataset: Path) -> tuple[int, ...]:
@@ -43,6 +47,19 @@ def compare_deflates(shard: Path) -> None:
         timings[name] = time.perf_counter() - started
         rate, ratio = len(data) / timings[name] / 1e6, timings[name] / timings["ours"]
         print(f"deflate, {name}: {rate:.0f} MB/s, {ratio:.1f}x our time, to {size / len(data):.0%}")
+
+
+def compare_cores_on_one_gzip(corpus: Path, work: Path) -> None:
+    """Running text, so that sentences are split as well."""
+    with gzip.open(packed := work / "one.jsonl.gz", "wt", compresslevel=1) as file:
+        text = head_of(corpus, work / "head.txt", GZIP_TEXT_BYTES).read_text("utf-8")
+        rows = ({"text": document.replace("\n", " ")} for document in text.split("\n\n"))
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+    model = f"--spm_model_file={albert_model()}"
+    turns = {n: partial(job, "tokenize", packed, work / n, model, cores=int(n)) for n in "12"}
+    one, two = (cost.seconds for cost in in_turns(turns, rounds=3).values())
+    check(digest_of(work / "1") == digest_of(work / "2"), "two cores gave other ids")
+    print(f"one .jsonl.gz on one core: {one:.1f} s; two: {two:.1f} s; {one / two:.2f}x")
 
 
 def main() -> None:
@@ -76,6 +93,7 @@ def main() -> None:
         check(len(outputs) == 1, "two cores wrote other bytes")
         print(f"one core: {one:.1f} s; two: {two:.1f} s; {one / two:.2f}x")
         compare_deflates(min(out.glob("train-*")))
+        compare_cores_on_one_gzip(args.corpus, work)
 
 
 if __name__ == "__main__":
