@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from albert_prep.base import rng
 from albert_prep.base.errors import UsageError
+from albert_prep.cache.documents.batching import NO_LABEL
 from albert_prep.cache.split_stream import SplitStream
 from albert_prep.cache.stream import Stream, Stretch, count_uncovered, count_windows
 
 # An array of ids, or with labels or positions, a dict of such arrays.
 Window = Any
 
-IGNORED_LABEL = -100
 # A block is read at once. Two row groups' worth wastes a third of the read on its edges.
 _BLOCK_TOKENS = 1 << 16
 # The shuffle mixes the windows of this many blocks, which take about 16 MB.
@@ -155,9 +155,7 @@ class Windows:
         features: dict[str, NDArray[np.int64]] = {"input_ids": ids}
         if shape.labels:
             features["labels"] = ids.copy()
-            features["labels"][: max(0, shape.length - shape.stride) if number else 0] = (
-                IGNORED_LABEL
-            )
+            features["labels"][: max(0, shape.length - shape.stride) if number else 0] = NO_LABEL
         if shape.positions:
             places = np.arange(start, start + shape.length)
             documents = stretch.starts.searchsorted(places, "right") - 1

@@ -23,7 +23,7 @@ from albert_prep.corpus.reading import Reader
 from albert_prep.corpus.rows.fields import EVERY_FIELD, MISSING, names_in, strings_in, value_of
 from albert_prep.storage import FileInfo
 
-# Every worker holds 20 bytes for each, and making them takes the submitter 70.
+# Every worker holds 20 bytes for each, and making them takes the driver 70.
 MOST_PHRASES = 20_000_000
 _ITEMS_AT_ONCE = 1024
 

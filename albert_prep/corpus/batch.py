@@ -21,7 +21,7 @@ class Origins:
     """Where each document of a batch came from, and its fields by name; None where it has none.
 
     A member of an archive is `ARCHIVE/MEMBER`. `lines` holds the first line, or else the row or
-    record, from 1. In a range that starts mid-file, add what `ranges.lines_before` gives.
+    record, from 1. A range that starts mid-file counts them from its own start.
     """
 
     files: NDArray[np.object_]

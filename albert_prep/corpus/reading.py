@@ -85,7 +85,7 @@ class _SmallFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """How a source is read. `read_input_range` says what the fields mean."""
+    """How a source is read. `read_input_range` explains its options."""
 
     source: Source
     whole: bool = False

@@ -29,7 +29,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class DatasetSplit:
-    """The shards of `train` or `validation`, and counts for each source (see `counts.py`)."""
+    """The shards of `train` or `validation`, and each source's counts (see `records/counts.py`)."""
 
     shards: list[Shard]
     counts: dict[str, dict[str, int]]

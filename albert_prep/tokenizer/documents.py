@@ -66,3 +66,6 @@ class Documents:
             offsets_of(np.concatenate([np.diff(part.firsts) for part in parts])),
             np.concatenate(labels) if labels else None,
         )
+
+
+NO_DOCUMENTS = Documents(np.zeros(0, np.uint32), np.zeros(0, np.int32), np.zeros(1, np.int64))

@@ -15,7 +15,7 @@ from albert_prep.base.releases import Releases
 from albert_prep.cache.build import empty_rows, growing, kept_parts, tagging
 from albert_prep.cache.build.folder import Found, Wanted, chunk_sizes
 from albert_prep.cache.chunks.chunk_writer import pack, row_groups, write_chunk
-from albert_prep.cache.cleaned.parts import Part, PartStore
+from albert_prep.cache.cleaned.parts import Part, PartStore, are_present
 from albert_prep.cache.fingerprint import is_cleaned
 from albert_prep.cache.ledger import (
     Chunk,
@@ -215,18 +215,13 @@ def earlier_result(job: CacheJob, task: RangeTask) -> RangeResult | None:
     if marker is None or marker.get("split") != digest(task.input_range.to_json()):
         return None
     chunks = [Chunk(*row) for row in marker["chunks"]]
-    if not all(_is_present(job.folder, chunk) for chunk in chunks):
+    if not are_present({storage.join(job.folder, chunk.path): chunk.bytes for chunk in chunks}):
         return None
     parts = list(map(Part.from_json, marker.get("parts", ())))
     if not all(map(job.staging.is_present, parts)):
         return None
     counts = Counter[str](marker["counts"])
     return RangeResult(task.source.name, chunks, counts, parts, rows=_rows(job, task, counts))
-
-
-def _is_present(folder: str, chunk: Chunk) -> bool:
-    file = storage.stat(storage.join(folder, chunk.path))
-    return file is not None and file.size == chunk.bytes
 
 
 def encode_batches(

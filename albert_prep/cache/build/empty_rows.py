@@ -1,7 +1,7 @@
 """`keep_empty`: a row for every line of the input, so that row N is line N.
 
-Readers and tokenizers drop what is empty, as ever. Each document carries its row's number past
-them, in `origins.lines`, and the gaps are filled in afterwards.
+Readers and tokenizers drop what is empty. Each document carries its row's number past them,
+in `origins.lines`, and the gaps are filled in afterwards.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ from albert_prep.corpus.formats.base import InputFormat
 from albert_prep.corpus.job import ReadJob
 from albert_prep.corpus.sentences.splitting import SentenceRule
 from albert_prep.tokenizer.base import Tokenizer
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import NO_DOCUMENTS, Documents, offsets_of
 
 # In `counts` while an input range is read: its rows so far, empty ones too.
 ROWS = "rows"
@@ -27,7 +27,6 @@ ROWS = "rows"
 Numbered = tuple[Documents, Int64s]  # with each document's row, from 1
 
 _ROWS_AT_ONCE = 1 << 18
-_NO_DOCUMENTS = Documents(np.zeros(0, np.uint32), np.zeros(0, np.int32), np.zeros(1, np.int64))
 _NOT_BAD = ("skipped_empty", "skipped_null", "skipped_no_tokens")
 
 
@@ -80,7 +79,7 @@ def with_empty_rows(
             yield from _spread(documents, rows - done - 1, int(rows[-1]) - done)
             done = int(rows[-1])
     counts["documents_read"] = counts.pop(rows_key, 0)
-    yield from _spread(_NO_DOCUMENTS, np.zeros(0, np.int64), counts["documents_read"] - done)
+    yield from _spread(NO_DOCUMENTS, np.zeros(0, np.int64), counts["documents_read"] - done)
     # No row is skipped now. The bad ones are still counted, as text that was lost.
     for key in [key for key in counts if key.startswith("skipped_")]:
         if (count := counts.pop(key)) and key not in _NOT_BAD:

@@ -165,7 +165,7 @@ def look(wanted: Wanted, overwrite: bool) -> Found:
             broken.append(source)
     is_all = len(whole) == len(wanted.sources) == len(ledger.sources)
     if not is_all and fingerprint.deduplicates(wanted.sources):
-        whole = []  # their signatures were not kept
+        whole = []  # duplicates are matched across all sources at once
     is_finished = is_all and bool(storage.stat(storage.join(wanted.folder, LEDGER)))
     changes = releases.changes(releases.of_tokens(ledger.releases), wanted.releases)
     if changes and usable and (broken or len(whole) < len(wanted.sources)):

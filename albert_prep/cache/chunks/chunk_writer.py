@@ -21,8 +21,8 @@ from albert_prep.tokenizer.documents import Documents, offsets_of
 # A block of about 47,000 tokens is read as the row groups that it touches. Smaller groups waste
 # less of that read, but each costs about 0.1 ms to write and 170 bytes of footer.
 GROUP_TOKENS = 1 << 15
-# A compressed file is one split however large it is, so a split may make many chunks. This keeps
-# a footer under 400 row groups, and is more than the largest ordinary split holds.
+# A compressed file is one input range however large it is, so a range may make many chunks. This
+# keeps a footer under 400 row groups, and is more than the largest ordinary range holds.
 CHUNK_TOKENS = 12_000_000
 
 # Ids seldom repeat in long runs, so the search for matches is all but off and Huffman codes do the

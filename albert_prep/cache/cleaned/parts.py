@@ -4,8 +4,9 @@
     parts/NAME.signatures   those of the documents that are kept so far
     parts/NAME              their tokens, as a chunk
 
-If no duplicates are looked for, there are no signatures. Parts lie in the work folder, or with
---growable in the cache, for later jobs too. If neither applies, the chunk is already in its place.
+They lie in the work folder, or with --growable in the cache's `_parts`, for later jobs too. If no
+duplicates are looked for, there are no signatures, and without --growable the chunk is then already
+in its place.
 """
 
 import math

@@ -30,7 +30,7 @@ from albert_prep.storage.checked_json import digest
 # A group takes up to 900 bytes of memory for each document, and some seconds to rewrite. Smaller
 # ones would be more, and bucket requests grow with the square of their number.
 _MOST_ROWS, _MOST_TOKENS = 400_000, 1_000_000_000
-# Under that, a corpus has 4 to 16 groups, or a few more: one for each 10,000 documents.
+# Under that, the aim is a group for each 10,000 documents, and 4 to 16 in all. No part is divided.
 _FEWEST_GROUPS, _WANTED_GROUPS, _WANTED_ROWS = 4, 16, 10_000
 
 

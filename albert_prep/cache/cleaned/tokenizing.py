@@ -27,13 +27,12 @@ from albert_prep.corpus.ranges import RANGE_LINES, InputRange
 from albert_prep.corpus.reading import Reader, Workers
 from albert_prep.storage.checked_json import digest
 from albert_prep.tokenizer.base import Tokenizer, sentence_rule
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import NO_DOCUMENTS, Documents, offsets_of
 from albert_prep.tokenizer.spec import SENTENCES
 
 # A part is held in memory until it is whole. With these it takes up to about 150 MB.
 _MOST_ROWS, _MOST_BYTES = 100_000, 48 << 20
 _PACKING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-_NO_DOCUMENTS = Documents(np.zeros(0, np.uint32), np.zeros(0, np.int32), np.zeros(1, np.int64))
 
 
 def _benchmarks_path(staging: PartStore, source: Source) -> str:
@@ -130,7 +129,7 @@ class RangeCleaner:
     def _piece(self, batch: TextBatch) -> tuple[_Piece, Counter[str]]:
         verdicts = self._cleaner.clean(batch)
         counts, tallies = verdicts.counts, np.zeros((len(TALLIED), len(batch.starts)), np.int64)
-        documents, kept = _NO_DOCUMENTS, verdicts.kept[:0]
+        documents, kept = NO_DOCUMENTS, verdicts.kept[:0]
         if left := self._cleaner.what_is_left(batch, verdicts, self._whole, self._each_thread):
             assert left.origins
             documents, has_tokens = self._tokenizer.encode_and_tell(left, counts, self._rule)

@@ -1,6 +1,6 @@
 """Cuts a line into sentences with sentencex, and makes sure that nothing is lost.
 
-Helper processes run this file, so it imports nothing that is slow to load.
+Helper processes import this file, so it imports nothing that is slow to load.
 """
 
 import functools
