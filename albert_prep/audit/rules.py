@@ -16,7 +16,7 @@ from albert_prep.records.rules import UNKNOWN, Columns, Measures, Rules
 
 @dataclass
 class Measured:
-    """What some records add up to. The keys of `counts` are those of `records/counts.py`."""
+    """What some records add up to. `counts` has keys of `records/counts.py`, and unknown_tokens."""
 
     counts: Counter[str] = field(default_factory=Counter)
     broken: Counter[str] = field(default_factory=Counter)  # records, by rule

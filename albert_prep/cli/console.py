@@ -1,4 +1,4 @@
-"""All that reaches the terminal. Results go to standard output, the rest to standard error."""
+"""Printing. Results go to standard output, the rest to standard error."""
 
 import json
 import sys

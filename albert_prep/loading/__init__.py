@@ -1,1 +1,1 @@
-"""Readers that feed a trainer: tf.data and NumPy."""
+"""Readers that feed a trainer (tf.data, NumPy and PyTorch), and exports of its tokenizer."""

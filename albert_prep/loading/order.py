@@ -18,7 +18,8 @@ from albert_prep.loading.files import FileToRead, RecordSet, counted
 SLICES_PER_GROUP = 8
 RUNS_PER_WINDOW = 16
 _LONGEST_RUN = 512
-_TOKENS_PER_RUN = 1 << 17  # so a window is 2 million tokens at most: 12 MB stored, 34 MB parsed
+# Unless one record is longer, a window is 2 million tokens at most: 12 MB stored, 34 MB parsed.
+_TOKENS_PER_RUN = 1 << 17
 _EVEN_ENOUGH = 1.05
 
 

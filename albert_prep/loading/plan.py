@@ -67,7 +67,7 @@ def make_plan(
     max_predictions_per_seq: int | None = None,
     sliding_window: int | None = None,
 ) -> ReadPlan:
-    """The plan for the arguments of `load_dataset` or `load_numpy`."""
+    """The plan for the arguments of `load_dataset`, `load_numpy` or `TorchDataset`."""
     step_rows = _rows_per_host(whole_number("batch_size", batch_size, 1, 2**31 - 1), hosts)
     start_step = whole_number("start_step", start_step, 0, 2**62 // (step_rows * hosts.total))
     seed = whole_number("seed", seed, -(2**63), 2**64 - 1)

@@ -5,7 +5,7 @@ from albert_prep.audit.preflight.plan import Plan
 
 
 class Observer:
-    """Ignores everything. The commands subclass it; calls may come from any thread."""
+    """Ignores everything. Each kind of caller subclasses it; calls may come from any thread."""
 
     def note(self, text: str) -> None:
         """A line for the user."""

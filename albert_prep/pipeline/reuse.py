@@ -30,8 +30,8 @@ def encodings_of(
 ) -> dict[Source, str]:
     """Each source's `encoded_as`.
 
-    Release 0.1.0 gave every tokenizer one sentence at a time. What it made that way stays valid if
-    a sample shows that this changed no id, as with XLM-R's tokenizer on English.
+    A folder from release 0.1.0 is encoded a sentence at a time, whatever its tokenizer. It is valid
+    if a sample shows that this changes no id, as with XLM-R's tokenizer on English.
     """
     usual = spec.encoded_as(settings.needs_sentences)
     found = dict.fromkeys(inputs, usual)

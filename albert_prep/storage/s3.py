@@ -24,7 +24,7 @@ with needs_extra("aws", "An s3:// path"):
 
 T = TypeVar("T")
 
-# S3 takes 10,000 parts. Doubling them every 2,000 allows a file of 496 GiB.
+# S3 takes 10,000 parts. Doubling them every 2,000 allows a file of 484 GiB.
 PARTS_OF_ONE_SIZE = 2000
 
 _CAUSES = {

@@ -21,7 +21,6 @@ from albert_prep.storage.local import check_can_make, remove_if_empty
 
 Fingerprint = dict[str, Any]
 _MOST_DIFFERENCES = 8
-_MOST_TRIES = 5
 
 
 def stale(what: str, old: Fingerprint, new: Fingerprint, flag: str) -> AlbertPrepError:

@@ -58,7 +58,7 @@ def verify_cache(folder: str, cores: int, progress: Progress) -> Verdict:
 
 
 class _Checked(NamedTuple):
-    """`measured` is of the first split. `compressed` says of each file whether it is gzip."""
+    """`measured` is of the first split. `compressed` is as in `VerifiedData`."""
 
     kind: str
     sizes: list[int]

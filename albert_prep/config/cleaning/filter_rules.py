@@ -103,7 +103,7 @@ def is_lower_bound(rule: str) -> bool:
 
 
 def thresholds_for(language: str, changes: Sequence[str]) -> dict[str, float]:
-    """Every rule's threshold. That of a rule which is off is an infinity that nothing passes."""
+    """Every rule's threshold. That of a rule which is off is an infinity that removes nothing."""
     english = is_english(language)
     chosen = {name: rule.english if english else rule.elsewhere for name, rule in RULES.items()}
     if _base(language) in _WITHOUT_SENTENCE_MARKS:

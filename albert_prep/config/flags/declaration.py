@@ -1,7 +1,8 @@
 """A flag is declared once, as a key of a TypedDict: `name: Annotated[type, placeholder, help]`.
 
 The command line, the config file, --help, `help()` and type checkers all follow from that line.
-A switch has no placeholder, and a flag with no help is accepted but not shown.
+A switch has no placeholder, and a flag with no help is accepted but not shown. One that no Python
+function takes may be a plain `Flag`.
 """
 
 import os

@@ -15,6 +15,7 @@ from albert_prep.corpus.listing import list_inputs
 from albert_prep.corpus.sampling import sample_batches
 from albert_prep.loading.export.tokenizer_json import Json, tokenizer_json
 from albert_prep.records.objectives import objective_class
+from albert_prep.shards.locating import has_file
 from albert_prep.shards.manifest import MANIFEST, Manifest, read_manifest
 from albert_prep.tokenizer.base import Tokenizer
 from albert_prep.tokenizer.decoding import make_decoder
@@ -51,7 +52,7 @@ class Agreement:
 def export_tokenizer(folder: str, output_dir: str, text: Source | None = None) -> Agreement:
     """Writes the tokenizer of a dataset or a cache, and checks it, on `text` if that is given."""
     folder, output_dir = storage.absolute(folder), storage.absolute(output_dir)
-    is_cache = _has(folder, LEDGER) and not _has(folder, MANIFEST)
+    is_cache = has_file(folder, LEDGER) and not has_file(folder, MANIFEST)
     manifest = None if is_cache else read_manifest(folder)
     description = manifest.tokenizer if manifest else read_ledger(folder).kind.tokenizer
     if description is None:
@@ -77,14 +78,10 @@ def export_tokenizer(folder: str, output_dir: str, text: Source | None = None) -
     return agreement
 
 
-def _has(folder: str, name: str) -> bool:
-    return storage.stat(storage.join(folder, name)) is not None
-
-
 def _refuse_other_files(folder: str, files: dict[str, str]) -> None:
     for name in [*files, *_RIVALS]:
         path = storage.join(folder, name)
-        if _has(folder, name) and storage.read_bytes(path) != files.get(name, "").encode():
+        if has_file(folder, name) and storage.read_bytes(path) != files.get(name, "").encode():
             raise AlbertPrepError(
                 f"{path} belongs to another tokenizer. Move it away, or choose another "
                 "--output_dir."
@@ -170,7 +167,7 @@ def _sample(tokenizer: Tokenizer, folder: str, text: Source | None) -> tuple[str
         raise AlbertPrepError("--input_file holds no text to check the tokenizer on.")
     decode = make_decoder(tokenizer)
     for cache in (folder, storage.join(folder, "cache")):
-        if _has(cache, LEDGER):
+        if has_file(cache, LEDGER):
             return "decoded from the cache", list(map(decode, _cached_sentences(cache)))
     draw, ids = random.Random(0), range(len(tokenizer.vocabulary))
     return "of random pieces", [decode(draw.choices(ids, k=20)) for _ in range(1000)]

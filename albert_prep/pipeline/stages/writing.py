@@ -75,7 +75,7 @@ class WritingShards(DatasetStage):
 
 def _remote_tasks(dataset: DatasetJob, input_bytes: int) -> int:
     """The graph is fixed before the ledger says how many shards there are. Spare tasks idle."""
-    shards = len(dataset.output.output_file) or dataset.output.num_shards
+    shards = dataset.output.shards
     if shards is None:
         loads = math.ceil(dataset.recipe.dupe_factor / 8)  # one load serves several passes
         shards = max(4, math.ceil(input_bytes * loads / _BYTES_PER_REMOTE_TASK))
