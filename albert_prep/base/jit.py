@@ -1,8 +1,7 @@
 """How kernels are declared, and the few machine operations that Numba lacks.
 
-A kernel is a Numba function over flat arrays. It allocates nothing and nothing checks its indices,
-so its caller makes room first. To test with checks, set NUMBA_BOUNDSCHECK=1 and an empty
-NUMBA_CACHE_DIR.
+A kernel is a Numba function over flat arrays. Nothing checks its indices and few allocate, so its
+caller makes room first. To test with checks, set NUMBA_BOUNDSCHECK=1 and an empty NUMBA_CACHE_DIR.
 """
 
 import functools

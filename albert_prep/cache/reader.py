@@ -8,10 +8,11 @@ import numpy as np
 
 from albert_prep import storage
 from albert_prep.base.jit import Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.base.parallel import ordered_map
 from albert_prep.cache.chunks.chunk_reader import ENTRY_WIDTH, ChunkReader
 from albert_prep.cache.ledger import Ledger
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 
 # A chunk's index takes up to 32 kB, and one request to read again.
 _OPEN_CHUNKS, OPEN_REMOTE_CHUNKS = 256, 2048

@@ -3,10 +3,11 @@
 import numpy as np
 
 from albert_prep.base.jit import Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.reader import BY_DOCUMENT, CacheReader, overlapping
 from albert_prep.cache.stream import Stretch, frame
 from albert_prep.cache.validation import is_held_out
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 
 # The index has an entry, of 24 bytes, for this many tokens of the cache: about a row group.
 _TOKENS_PER_ENTRY = 1 << 15

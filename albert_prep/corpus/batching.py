@@ -6,19 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from albert_prep.base.jit import Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.corpus.batch import PADDING, Origins, TextBatch
 from albert_prep.corpus.decode.scan import padded, scan_spans
 
 BATCH_BYTES = 1 << 20
 _MOST_JOINED = 2048  # a small batch takes a kilobyte of Python objects
-
-
-def edges_of(lengths: Sequence[int]) -> Int64s:
-    """Where things of these lengths start when laid end to end, and where the last ends."""
-    edges = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(np.array(lengths, np.int64), out=edges[1:])
-    return edges
 
 
 def join(batches: Sequence[TextBatch]) -> TextBatch:
@@ -29,9 +22,9 @@ def join(batches: Sequence[TextBatch]) -> TextBatch:
     # The byte after each span comes along, so that line ends between batches are kept.
     pieces = [batch.data.data[a : b + 1] for batch, (a, b) in zip(batches, spans, strict=True)]
     sentences = [len(batch.starts) for batch in batches]
-    moved = edges_of([len(piece) for piece in pieces])[:-1] - [start for start, _ in spans]
+    moved = offsets_of([len(piece) for piece in pieces])[:-1] - [start for start, _ in spans]
     shift = np.repeat(moved, sentences)
-    before = edges_of(sentences)
+    before = offsets_of(sentences)
     firsts = np.concatenate([batch.documents[:-1] for batch in batches])
     firsts += np.repeat(before[:-1], [len(batch.documents) - 1 for batch in batches])
     return TextBatch(

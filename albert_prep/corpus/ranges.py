@@ -77,16 +77,3 @@ def _ranges(file: FileInfo, count: int) -> list[InputRange]:
         InputRange((FileRange(file, size * i // count, size * (i + 1) // count),))
         for i in range(count)
     ]
-
-
-def lines_before(ranges: Sequence[InputRange], counted: Sequence[int]) -> list[int]:
-    """What to add to the lines in the origins of each of a source's ranges.
-
-    `counted` is each one's RANGE_LINES. Counting from the file's start in every task would take
-    time that grows with the square of its size.
-    """
-    before, total = [], 0
-    for each, count in zip(ranges, counted, strict=True):
-        before.append(total := total if each.parts[0].start else 0)
-        total += count
-    return before

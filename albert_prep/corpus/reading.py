@@ -26,9 +26,6 @@ from albert_prep.corpus.sentences.splitting import split_sentences
 from albert_prep.storage import FileInfo
 from albert_prep.storage.remote.prefetch import DIRECT, Store
 
-# A bucket answers in tens of milliseconds, so small files are fetched many at a time.
-_BUCKET_THREADS = 16
-
 Select = Callable[[TextBatch], TextBatch]
 Read = Callable[[ReadJob, InputFormat], Iterator[TextBatch]]
 
@@ -226,7 +223,7 @@ def _pooled(items: Iterable[TextBatch | _SmallFile]) -> Iterator[TextBatch]:
 
 def threads_for(files: Iterable[FileInfo]) -> int:
     """How many of these files to open at once."""
-    return _BUCKET_THREADS if any(storage.is_remote(file.path) for file in files) else 1
+    return max((storage.threads_for(file.path) for file in files), default=1)
 
 
 def open_input(source: Source, info: FileInfo, store: Store = DIRECT) -> InputFile:

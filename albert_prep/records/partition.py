@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from albert_prep.base.jit import Floats, Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.reader import BY_TOKEN, CacheReader, Run, Span
 from albert_prep.cache.validation import is_held_out
 from albert_prep.records.counts import Counts
 from albert_prep.records.layout import Layout, Segment
 from albert_prep.records.sections import Cuts, Owned, owned_by
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 
 
 class Sections(NamedTuple):

@@ -26,8 +26,6 @@ from albert_prep.records.partition import CachedPartition
 from albert_prep.records.special_ids import SpecialIds
 from albert_prep.tokenizer.vocabulary import Vocabulary
 
-# A bucket answers in tens of milliseconds, however little is asked for.
-_CONCURRENT_REQUESTS = 16
 # Counting takes about 60 bytes a record, and a pass may have ten million.
 _COUNTED_AT_ONCE = 1 << 18
 
@@ -58,8 +56,7 @@ class RecordMaker:
 
     def load(self, reader: CacheReader, layout: Layout, partition: int) -> PreparedPartition:
         """Reads a partition, and does the work that all passes over it share."""
-        # From a disk it is many short steps, and threads would only queue for the GIL.
-        threads = _CONCURRENT_REQUESTS if storage.is_remote(reader.folder) else 1
+        threads = storage.threads_for(reader.folder)
         held, is_validation = self._recipe.validation_fraction, self._split != "train"
         return self.objective.load(
             CachedPartition(reader, layout, partition, held, is_validation, threads)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from albert_prep.base.jit import Int32s, Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.stream import Stream, count_uncovered, count_windows, frame
 from albert_prep.records import sections
 from albert_prep.records.counts import Counts, add_counts
 from albert_prep.records.instances import A_LENGTH, A_START, COLUMNS, SECTION, PreparedPartition
 from albert_prep.records.partition import CachedPartition, Partition
 from albert_prep.records.sections import Cuts
-from albert_prep.tokenizer.documents import offsets_of
 
 
 class WindowRules(NamedTuple):

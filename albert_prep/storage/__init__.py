@@ -28,6 +28,15 @@ def is_remote(path: str) -> bool:
     return bool(separator) and scheme.isalnum()
 
 
+def threads_for(path: str) -> int:
+    """How many small reads to make at once.
+
+    A bucket answers in tens of milliseconds, however little is asked for. A disk answers so soon
+    that threads would only queue for the GIL.
+    """
+    return 16 if is_remote(path) else 1
+
+
 def backend(path: str) -> Backend:
     """The storage that holds `path`. Refuses an unknown scheme or a missing extra, offline."""
     if not is_remote(path):

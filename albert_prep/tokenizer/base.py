@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from albert_prep.base.errors import AlbertPrepError, did_you_mean
 from albert_prep.base.jit import Bytes, Int32s, Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.messages import excerpt
 from albert_prep.corpus.sentences.splitting import SentenceRule, sentence_starts
 from albert_prep.tokenizer.cutting import SentenceCutter, as_sentences, with_cuts
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 from albert_prep.tokenizer.long_texts import text_parts
 from albert_prep.tokenizer.normalization import count_marks, expanded_size
 from albert_prep.tokenizer.spec import CUT_DOCUMENTS, Normalization, TokenizerSpec

@@ -9,13 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from albert_prep.base.jit import Int32s, Int64s
-
-
-def offsets_of(lengths: NDArray[Any] | Sequence[int]) -> Int64s:
-    """Where each of some consecutive runs starts, and then where the last ends."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
-    return offsets
+from albert_prep.base.offsets import offsets_of
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from albert_prep.base.errors import DamagedError
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.chunks import chunk_writer
 from albert_prep.cache.chunks.chunk_reader import ChunkReader
 from albert_prep.cache.chunks.chunk_writer import pack, row_groups, write_chunk
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 from tests.data import cached_documents
 
 

@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from albert_prep import TokenCache, load_numpy, storage
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.chunks import chunk_writer
 from albert_prep.cache.chunks.chunk_reader import ChunkReader
 from albert_prep.cache.documents import ordering
 from albert_prep.cache.documents.gathering import framed, take
 from albert_prep.cache.export import formats
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 from tests.commands import SAMPLE, files_in, succeed
 from tests.data import cached_documents
 from tests.remote.fixtures import connect, offline, relay, stand_ins  # noqa: F401

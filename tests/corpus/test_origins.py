@@ -16,10 +16,17 @@ from albert_prep.config.sources import Source
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.checks import field_names
 from albert_prep.corpus.listing import list_inputs
-from albert_prep.corpus.ranges import RANGE_LINES, lines_before, plan_ranges
+from albert_prep.corpus.ranges import RANGE_LINES, plan_ranges
 from albert_prep.corpus.reading import read_input_range
 from albert_prep.corpus.sampling import sample_batches
 from tests.corpus.helpers import arrow, check_batch, parquet, tar, wet, write
+
+
+def lines_before(ranges, counted):
+    total = 0
+    for each, count in zip(ranges, counted, strict=True):
+        yield (total := total if each.parts[0].start else 0)
+        total += count
 
 
 def origins(path, range_bytes=None, fields=(), **options):

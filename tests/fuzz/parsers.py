@@ -21,6 +21,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from albert_prep.base.errors import AlbertPrepError, DamagedError
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.chunks import chunk_writer
 from albert_prep.cache.chunks.chunk_reader import ChunkReader
 from albert_prep.corpus.batch import TextBatch
@@ -33,7 +34,7 @@ from albert_prep.shards.tfrecord.framing import (
     RecordFile,
 )
 from albert_prep.shards.tfrecord.parsing import features_in, parse
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 from albert_prep.tokenizer.loading import load_tokenizer
 from albert_prep.tokenizer.models.model_proto import parse_model
 from albert_prep.tokenizer.spec import TokenizerSpec

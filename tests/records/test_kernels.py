@@ -9,6 +9,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from albert_prep.base.offsets import offsets_of
 from albert_prep.config.recipe import Recipe
 from albert_prep.records.arrays import Framing, segment_arrays
 from albert_prep.records.instances import IN_ORDER, PairRules, Text
@@ -18,7 +19,6 @@ from albert_prep.records.objectives.lossless_pairs import lossless_pairs
 from albert_prep.records.objectives.mlm import fill_with_sentences, with_separators
 from albert_prep.records.special_ids import SpecialIds
 from albert_prep.shards.tfrecord.encoding import FusedEncoder, encode_arrays
-from albert_prep.tokenizer.documents import offsets_of
 from tests.records import plain_rules
 from tests.records.plain_rules import joined
 

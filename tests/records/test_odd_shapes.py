@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from albert_prep import load_numpy
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.chunks import chunk_writer
 from albert_prep.cache.chunks.chunk_reader import ChunkReader
 from albert_prep.cache.reader import Run
@@ -16,7 +17,7 @@ from albert_prep.records import layout, sections
 from albert_prep.records.layout import Layout
 from albert_prep.records.sections import Cuts, owned_by
 from albert_prep.shards.manifest import read_manifest
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 from tests.commands import shards_in, succeed
 from tests.data import CLS, MASK, SEP, Numbered, read_split, unmasked
 from tests.records.plain_rules import joined

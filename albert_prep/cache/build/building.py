@@ -160,24 +160,24 @@ def _documents_of(
     progress: Callable[[int], None],
 ) -> Iterator[Documents]:
     source, encoded_as = task.source, job.fingerprints[task.source.name]["encoded_as"]
-    seen: Counter[str] = Counter()  # by the reader, which may have a thread of its own
     read = functools.partial(
-        read_input_range, source, task.input_range, seen, progress=progress, workers=workers
+        read_input_range, source, task.input_range, progress=progress, workers=workers
     )
     whole, threads = encoded_as != SENTENCES, workers.threads
     rule = sentence_rule(encoded_as, source.split_sentences, source.language)
     if source.labels_field:
         fields = source.text_field or DEFAULT_FIELD, source.labels_field
-        words = read(whole=True, fields=fields, read_file=tagging.read_words)
+        words = read(counts, whole=True, fields=fields, read_file=tagging.read_words)
         yield from tagging.encode_words(words, tokenizer, threads, counts)
     elif source.keep_empty:
-        text = read(whole=whole, fields=(), read_file=empty_rows.read_numbered)
+        text = read(counts, whole=whole, fields=(), read_file=empty_rows.read_numbered)
         numbered = empty_rows.encode_numbered(text, tokenizer, threads, counts, rule)
         yield from empty_rows.with_empty_rows(numbered, counts)
     else:
-        batches = one_ahead(read(whole=whole), threads)
+        seen: Counter[str] = Counter()  # by the reader, which may have a thread of its own
+        batches = one_ahead(read(seen, whole=whole), threads)
         yield from encode_batches(batches, tokenizer, threads, counts, rule)
-    counts.update(seen)
+        counts.update(seen)
     del counts[RANGE_LINES]  # only origins that are kept need it
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from albert_prep.base.errors import AlbertPrepError
 from albert_prep.base.jit import Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.base.parallel import ordered_map
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.formats import FORMATS
@@ -19,7 +20,7 @@ from albert_prep.corpus.formats.base import InputFormat
 from albert_prep.corpus.job import ReadJob
 from albert_prep.corpus.sentences.splitting import SentenceRule
 from albert_prep.tokenizer.base import Tokenizer
-from albert_prep.tokenizer.documents import NO_DOCUMENTS, Documents, offsets_of
+from albert_prep.tokenizer.documents import NO_DOCUMENTS, Documents
 
 # In `counts` while an input range is read: its rows so far, empty ones too.
 ROWS = "rows"

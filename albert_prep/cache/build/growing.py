@@ -25,9 +25,6 @@ from albert_prep.storage.checked_json import digest
 from albert_prep.storage.local import explained
 from albert_prep.storage.workspace import Fingerprint, Workspace
 
-# A bucket answers in tens of milliseconds, however little is asked for.
-_CONCURRENT_REQUESTS = 16
-
 
 class RangeRow(NamedTuple):
     """What the ledger keeps of one range besides its chunks."""
@@ -117,12 +114,8 @@ def put_in_place(folder: str, ranges: Sequence[KeptRange]) -> list[KeptRange]:
     def is_whole(each: KeptRange) -> bool:
         return all(_is_there(folder, chunk) for chunk in each.chunks)
 
-    whole = ordered_map(is_whole, ranges, _threads_for(folder))
+    whole = ordered_map(is_whole, ranges, storage.threads_for(folder))
     return [each for each, is_kept in zip(ranges, whole, strict=True) if is_kept]
-
-
-def _threads_for(folder: str) -> int:
-    return _CONCURRENT_REQUESTS if storage.is_remote(folder) else 1
 
 
 def _is_there(folder: str, chunk: Chunk) -> bool:
@@ -140,7 +133,7 @@ def mark_done(workspace: Workspace, ranges: Sequence[KeptRange]) -> None:
         marker = marker_of(each.input_range, each.chunks, each.counts)
         workspace.mark_done(marker_name(each.source, each.number), marker)
 
-    list(ordered_map(mark, ranges, _threads_for(workspace.root)))
+    list(ordered_map(mark, ranges, storage.threads_for(workspace.root)))
 
 
 def note_of(kept: Sequence[InputRange], every: Sequence[InputRange]) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from albert_prep.base.errors import AlbertPrepError, UsageError
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.build.empty_rows import Numbered, encode_numbered, with_empty_rows
 from albert_prep.cache.build.tagging import BadRowError, RowChecker, encode_words, word_batch
 from albert_prep.config.sources import Source
@@ -19,7 +20,7 @@ from albert_prep.corpus.decode import lines
 from albert_prep.corpus.messages import excerpt
 from albert_prep.corpus.sentences.library import sentences_in
 from albert_prep.tokenizer.base import Tokenizer, sentence_rule
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 from albert_prep.tokenizer.spec import SENTENCES
 
 # Ids become int32 on their way to a trainer.

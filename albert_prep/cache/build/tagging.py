@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from albert_prep.base.errors import AlbertPrepError
+from albert_prep.base.offsets import offsets_of
 from albert_prep.base.parallel import ordered_map
 from albert_prep.cache.documents.gathering import gather
 from albert_prep.corpus.batch import Origins, TextBatch, objects
@@ -19,7 +20,7 @@ from albert_prep.corpus.formats.base import InputFormat
 from albert_prep.corpus.job import ReadJob
 from albert_prep.corpus.messages import excerpt
 from albert_prep.tokenizer.base import Encoded, Tokenizer
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 from albert_prep.tokenizer.vocabulary import BYTE_LEVEL
 
 Row = tuple[list[str], list[int]]

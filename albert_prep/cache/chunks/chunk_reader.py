@@ -7,10 +7,11 @@ from isal.isal_zlib import crc32
 from albert_prep import storage
 from albert_prep.base.errors import DamagedError
 from albert_prep.base.jit import Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.chunks.chunk_writer import HAS_LABELS, IndexRow, index_width
 from albert_prep.cache.chunks.parquet_format import page_starts, page_values
 from albert_prep.cache.ledger import Chunk
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 
 # An entry is a row group's first document, token and byte within its chunk, then its `IndexRow`.
 ENTRY_WIDTH = 3 + index_width(False)

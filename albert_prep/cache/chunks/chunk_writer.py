@@ -14,9 +14,10 @@ import zstandard
 from isal.isal_zlib import crc32
 
 from albert_prep import storage
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.chunks import parquet_format as parquet
 from albert_prep.cache.ledger import Chunk
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 
 # A block of about 47,000 tokens is read as the row groups that it touches. Smaller groups waste
 # less of that read, but each costs about 0.1 ms to write and 170 bytes of footer.

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from albert_prep import storage
 from albert_prep.base.jit import Int64s, UInt64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.base.parallel import one_ahead, ordered_map
 from albert_prep.cache import origins
 from albert_prep.cache.cleaned.parts import Part, PartStore
@@ -27,7 +28,7 @@ from albert_prep.corpus.ranges import RANGE_LINES, InputRange
 from albert_prep.corpus.reading import Reader, Workers
 from albert_prep.storage.checked_json import digest
 from albert_prep.tokenizer.base import Tokenizer, sentence_rule
-from albert_prep.tokenizer.documents import NO_DOCUMENTS, Documents, offsets_of
+from albert_prep.tokenizer.documents import NO_DOCUMENTS, Documents
 from albert_prep.tokenizer.spec import SENTENCES
 
 # A part is held in memory until it is whole. With these it takes up to about 150 MB.

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from albert_prep.base.jit import Int64s, kernel
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.base.offsets import offsets_of
+from albert_prep.tokenizer.documents import Documents
 
 
 class Rows(NamedTuple):

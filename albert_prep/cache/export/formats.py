@@ -11,9 +11,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.documents.gathering import framed
 from albert_prep.storage import Writer
-from albert_prep.tokenizer.documents import Documents, offsets_of
+from albert_prep.tokenizer.documents import Documents
 
 Create = Callable[[str], AbstractContextManager[Writer]]
 Write = Callable[[Documents], None]

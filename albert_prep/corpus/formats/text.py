@@ -13,6 +13,7 @@ from itertools import chain
 import numpy as np
 
 from albert_prep.base.jit import Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.config.input_formats import AUTO
 from albert_prep.corpus import batching
 from albert_prep.corpus.batch import TextBatch
@@ -159,7 +160,7 @@ def _whole_documents(pieces: Iterable[TextBatch]) -> Iterator[TextBatch]:
 
 
 def _glued(pieces: list[TextBatch]) -> Iterator[TextBatch]:
-    before = batching.edges_of([len(piece.starts) for piece in pieces]) if len(pieces) > 1 else [0]
+    before = offsets_of([len(piece.starts) for piece in pieces]) if len(pieces) > 1 else [0]
     openings = [piece.documents[1:-1] + at for piece, at in zip(pieces, before, strict=False)]
     if filled := [piece for piece in pieces if len(piece.starts)]:
         batch = batching.join(filled)

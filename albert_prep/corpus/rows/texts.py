@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from albert_prep.base.jit import Bytes, Int64s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.corpus import batching
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.decode import lines
@@ -41,7 +42,7 @@ def gather(job: ReadJob, texts: Iterable[Text]) -> Iterator[TextBatch]:
 
 def _from_list(job: ReadJob, waiting: Sequence[Text]) -> TextBatch:
     texts, numbers, rows = zip(*waiting, strict=True)
-    edges, places = batching.edges_of(list(map(len, texts))), np.array(numbers, np.int64)
+    edges, places = offsets_of(list(map(len, texts))), np.array(numbers, np.int64)
     return to_batch(job, padded(texts), edges, places, lambda at: [rows[i] for i in at.tolist()])
 
 

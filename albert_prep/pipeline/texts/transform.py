@@ -177,7 +177,7 @@ class _StageSteps(beam.PTransform):  # type: ignore[misc]
             state
             | "Tasks" >> beam.FlatMap(_tasks, self._name)
             | "Spread" >> beam.GroupByKey()
-            | "SortedRun" >> beam.Map(_run, self._name)
+            | "Run" >> beam.Map(_run, self._name)
             | "Gather" >> beam.GroupByKey()
             | "Finish" >> beam.Map(_finish, self._name)
         )

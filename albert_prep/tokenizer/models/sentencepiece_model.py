@@ -10,8 +10,8 @@ import sentencepiece
 
 from albert_prep.base.errors import AlbertPrepError
 from albert_prep.base.jit import Int32s
+from albert_prep.base.offsets import offsets_of
 from albert_prep.tokenizer.base import Tokenizer
-from albert_prep.tokenizer.documents import offsets_of
 from albert_prep.tokenizer.kernels.bpe import MOST_RANKS, build_merges
 from albert_prep.tokenizer.kernels.char_table import CharArrays, CharTable
 from albert_prep.tokenizer.kernels.model_arrays import Model
