@@ -122,6 +122,11 @@ class Ledger:
         return [chunk for source in self.sources for chunk in source.chunks]
 
     @property
+    def fingerprints(self) -> dict[str, dict[str, Any]]:
+        """Each source's, by its name."""
+        return {source.name: source.fingerprint for source in self.sources}
+
+    @property
     def empty_documents(self) -> int:
         """Those with no tokens, which only `keep_empty` and words with no pieces make."""
         return sum(source.counts.get("empty_documents", 0) for source in self.sources)

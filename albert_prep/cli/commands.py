@@ -23,7 +23,10 @@ class Command:
 
 COMMANDS = {
     "run": Command(
-        "Turn text into shuffled TFRecord shards.", "job_commands:run", job.RUN, resumes=True
+        "Turn text into shuffled records, as shards or a stream.",
+        "job_commands:run",
+        job.RUN,
+        resumes=True,
     ),
     "plan": Command(
         "Say what `run` would make, and what is wrong, from a sample.",

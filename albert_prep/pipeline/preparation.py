@@ -142,7 +142,7 @@ def _as_it_is(settings: Settings) -> tuple[TokenizerSpec, Wanted, list[Finding]]
             f"The cache in {folder} has no tokenizer, which records need. Build it again with one."
         )
     spec = TokenizerSpec.load(folder, ledger.kind.tokenizer)
-    parts = {source.name: source.fingerprint for source in ledger.sources}
+    parts = ledger.fingerprints
     if settings.needs_sentences and any(map(fingerprint.lacks_sentences, parts.values())):
         raise AlbertPrepError(
             f"The cache in {folder} holds whole documents, and --objective="

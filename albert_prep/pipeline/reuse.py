@@ -55,7 +55,7 @@ def _finished_fingerprint(cache: str, dataset: str | None) -> Fingerprint:
             return read_manifest(dataset).fingerprint
     with suppress(AlbertPrepError):
         ledger = read_ledger(cache)
-        parts = {source.name: source.fingerprint for source in ledger.sources}
+        parts = ledger.fingerprints
         return fingerprint.of_cache(ledger.kind.tokenizer, parts)
     return {}
 

@@ -37,7 +37,7 @@ def cache_of(dataset: Dataset, named: str | None) -> CacheReader | None:
 
 def _is_source_of(cache: CacheReader, manifest: Manifest) -> bool:
     ledger = cache.ledger
-    parts = {source.name: source.fingerprint for source in ledger.sources}
+    parts = ledger.fingerprints
     fields = fingerprint.of_cache(ledger.kind.tokenizer, parts)
     counts = [(s.name, s.tokens) for s in ledger.sources]
     return counts == [(s.name, s.counts["tokens"]) for s in manifest.sources] and all(

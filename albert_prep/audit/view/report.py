@@ -129,7 +129,7 @@ def make_cache_report(cache: CacheReader, seed: int) -> Report:
     """The report on a token cache."""
     ledger = cache.ledger
     sources = {source.name: source.counts for source in ledger.sources}
-    read, parts = total(sources.values()), {s.name: s.fingerprint for s in ledger.sources}
+    read, parts = total(sources.values()), ledger.fingerprints
     settings = fingerprint.of_cache(ledger.kind.tokenizer, parts)
     report = Report(
         name=storage.name(cache.folder),

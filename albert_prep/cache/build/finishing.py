@@ -77,7 +77,7 @@ def finished_ledger(job: CacheJob) -> Ledger | None:
     if job.workspace.is_claimed() or not storage.stat(storage.join(job.folder, LEDGER)):
         return None
     ledger = read_ledger(job.folder)
-    fingerprints = {source.name: source.fingerprint for source in ledger.sources}
+    fingerprints = ledger.fingerprints
     return ledger if (ledger.kind, fingerprints) == (job.kind, job.fingerprints) else None
 
 

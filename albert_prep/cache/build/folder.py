@@ -152,7 +152,7 @@ def look(wanted: Wanted, overwrite: bool) -> Found:
         and wanted.sources.get(source.name) == source.fingerprint
     ]
     if len(usable) < len(ledger.sources) and not overwrite:
-        parts = {source.name: source.fingerprint for source in ledger.sources}
+        parts = ledger.fingerprints
         old = fingerprint.of_cache(ledger.kind.tokenizer, parts)
         raise stale(f"The token cache in {wanted.folder}", old, wanted.fingerprint, "--cache_dir")
     sizes = chunk_sizes(wanted.folder) | (table_sizes(wanted.folder) if ledger.tables else {})

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 from albert_prep.base.errors import UsageError, did_you_mean
 from albert_prep.base.parallel import usable_cores
 from albert_prep.config.checks import check_range
+from albert_prep.config.flags.command_line import truth
 
 LOCAL = "local"
-_SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _MODULES = {"DirectRunner": LOCAL, "DataflowRunner": "dataflow", "DaskRunner": "dask.cluster"}
 
 
@@ -117,7 +117,7 @@ def is_dry_run(options: Any) -> bool:
     from apache_beam.options.pipeline_options import TestOptions
 
     value = options.view_as(TestOptions).dry_run
-    on = _SWITCH.get(str(value or False).lower())
+    on = truth(str(value or False))
     if on is None:
         raise UsageError(f"--dry_run={value} is neither True nor False. Give one of them.")
     return on
