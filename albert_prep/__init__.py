@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from albert_prep.base.errors import AlbertPrepError, AlbertPrepWarning
 
 if TYPE_CHECKING:
-    from albert_prep.api.functions import plan, prepare, report, train_tokenizer, verify
+    from albert_prep.api.functions import export, plan, prepare, report, train_tokenizer, verify
     from albert_prep.cache.token_cache import TokenCache
     from albert_prep.loading.numpy_reader import load_numpy
     from albert_prep.loading.tf.estimator import make_input_fn
@@ -24,6 +24,7 @@ __all__ = [
     "TokenCache",
     "TorchDataset",
     "WriteDataset",
+    "export",
     "load_dataset",
     "load_numpy",
     "make_input_fn",
@@ -42,7 +43,9 @@ _HOMES = {
     "load_dataset": "loading.tf.reader",
     "load_numpy": "loading.numpy_reader",
     "make_input_fn": "loading.tf.estimator",
-    **dict.fromkeys(["plan", "prepare", "report", "train_tokenizer", "verify"], "api.functions"),
+    **dict.fromkeys(
+        ["export", "plan", "prepare", "report", "train_tokenizer", "verify"], "api.functions"
+    ),
 }
 
 

@@ -1,5 +1,5 @@
 # A ModernBERT on packed rows, with no shards. Add --input_file and --output_dir.
-# Give its reader sliding_window=model.config.sliding_window: see docs/records.md.
+# Its reader needs sliding_window=model.config.sliding_window: docs/pytorch.md has the whole call.
 tokenizer_file: hf://answerdotai/ModernBERT-base
 objective: mlm
 pack: true

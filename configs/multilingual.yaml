@@ -1,5 +1,6 @@
 # From downloads in several languages and formats to a dataset, with a tokenizer of their own.
 # Point the sources at your files. A key outside `sources` applies to all of them.
+# For one web dump in many languages, docs/cleaning.md has the `sources` and the filters.
 output_dir: out/multilingual
 
 sources:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Unpack
 
-from albert_prep.api import audits, jobs
+from albert_prep.api import audits, exports, jobs
 from albert_prep.api.documents import stored, without_files
 from albert_prep.api.reporting import reporting
 from albert_prep.api.summary import Summary, summarize
@@ -14,9 +14,11 @@ from albert_prep.audit.verify.checks import Verdict
 from albert_prep.audit.view.report import Report
 from albert_prep.base.errors import UsageError, warn
 from albert_prep.base.units import printable
+from albert_prep.cache.export.folder import ExportIndex
 from albert_prep.config.flags import audit, job
 from albert_prep.config.flags.command_line import unknown_flag
 from albert_prep.config.flags.declaration import Groups, Paths, by_name
+from albert_prep.config.flags.export import CACHE, ExportFlags
 from albert_prep.config.flags.keywords import read_keywords, takes_flags
 from albert_prep.config.flags.request import Request, keyword_request
 from albert_prep.config.settings import Settings
@@ -108,6 +110,20 @@ def report(path: Paths, **flags: Unpack[audit.ReportFlags]) -> Report:
         result, _ = audits.report(_paths(path), _values("report", flags, audit.REPORT), reporter)
     _warn_of([*(f"{p} {p.remedy}" for p in result.problems[:_MOST_WARNINGS]), *result.findings])
     return result
+
+
+@takes_flags(CACHE)
+def export(
+    path: str | os.PathLike[str], *, progress: bool = False, **flags: Unpack[ExportFlags]
+) -> ExportIndex:
+    """Writes another trainer's files, as `albert-prep export` does. Returns `export.json`'s fields.
+
+    Args:
+        path: a token cache, or a dataset that has one.
+        progress: show a bar on standard error.
+    """
+    with reporting(progress) as reporter:
+        return exports.export(os.fspath(path), _values("export", flags, CACHE), reporter)[0]
 
 
 def _request(command: str, flags: Mapping[str, Any], documents: Documents) -> Request:

@@ -1,6 +1,7 @@
 """What in the statistics should worry a user, and the flag that mends it."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -35,10 +36,12 @@ class Problem:
 
 def findings_of(sources: Mapping[str, Statistics], recipe: Recipe | None) -> list[Finding]:
     """The findings for each source, which are named if there are several."""
-    found = []
+    found, sizes = [], Counter(statistics.judged for statistics in sources.values())
     for name, statistics in sources.items():
+        shares_input = sizes[statistics.judged] > 1  # as far as counts can tell
+        about_text = findings_of_text(statistics, replaces_specials(recipe), shares_input)
         about_records = _of_records(statistics, recipe) if recipe else ()
-        for finding in [*findings_of_text(statistics, replaces_specials(recipe)), *about_records]:
+        for finding in [*about_text, *about_records]:
             found.append(replace(finding, source=name if len(sources) > 1 else None))
     return found
 

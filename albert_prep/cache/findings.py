@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from albert_prep.cache.funnel import advice_for, removed_by_rule, removed_by_step, step_of
 from albert_prep.corpus.counts import about_reading, doubts
@@ -11,6 +11,8 @@ from albert_prep.corpus.counts import about_reading, doubts
 # German's characters.
 MOST_UNKNOWN = 0.01
 _MOST_MARKS_LOST = 0.01
+# English that has passed the rules before this one nearly always has its commonest words.
+_STOP_WORDS, _MOST_WITHOUT_STOP_WORDS = "gopher_quality.min_stop_words", 0.05
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class TextStatistics:
     marks_lost_share: float | None  # accents and other marks stripped, per character of text
     specials_in_text: int
 
+    @property
+    def judged(self) -> int:
+        """The documents that cleaning kept or removed."""
+        return (self.documents or 0) + sum(self.removed.values())
+
     @staticmethod
     def of_counts(counts: Mapping[str, int]) -> "TextStatistics":
         """From a ledger's counts."""
@@ -62,8 +69,13 @@ def ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def findings_of_text(s: TextStatistics, replaces_specials: bool = False) -> Iterator[Finding]:
-    """The commands print these, and `TokenCache.build_or_load` warns of them."""
+def findings_of_text(
+    s: TextStatistics, replaces_specials: bool = False, shares_input: bool = False
+) -> Iterator[Finding]:
+    """The commands print these, and `TokenCache.build_or_load` warns of them.
+
+    Sources that share their input divide it by `keep_if`, so what that removes is no loss.
+    """
     if s.unknown_share and s.unknown_share > MOST_UNKNOWN:
         yield Finding(
             "unknown_tokens",
@@ -85,7 +97,10 @@ def findings_of_text(s: TextStatistics, replaces_specials: bool = False) -> Iter
             f"{s.marks_lost_share:.1%} of the characters, which can merge different words. Add "
             "--keep_accents, with a tokenizer that knows them.",
         )
+    if shares_input:
+        s = replace(s, removed={r: n for r, n in s.removed.items() if step_of(r) != "keep_if"})
     yield from _of_cleaning(s)
+    yield from _of_languages(s)
     yield from (Finding(code, message) for code, message in doubts(s.reading))
     if bad := {key: n for key, n in s.skipped.items() if key not in _HARMLESS}:
         yield Finding(
@@ -107,7 +122,7 @@ def describe_skipped(skipped: Mapping[str, int]) -> str:
 
 def _of_cleaning(s: TextStatistics) -> Iterator[Finding]:
     """Of a rule that removes over half of the documents, or else of a filter that does."""
-    judged = (s.documents or 0) + sum(s.removed.values())
+    judged = s.judged
     for step, count in removed_by_step(s.removed).items():
         rule = max((rule for rule in s.removed if step_of(rule) == step), key=s.removed.__getitem__)
         what, count = (rule, s.removed[rule]) if 2 * s.removed[rule] > judged else (step, count)
@@ -117,3 +132,15 @@ def _of_cleaning(s: TextStatistics) -> Iterator[Finding]:
                 f"{what} removes {count / judged:.0%} of the documents. `albert-prep report` shows "
                 f"samples of them. {advice_for(what)}",
             )
+
+
+def _of_languages(s: TextStatistics) -> Iterator[Finding]:
+    """A minority of pages in other languages. `_of_cleaning` tells of a majority."""
+    count, by_filter = s.removed.get(_STOP_WORDS, 0), removed_by_step(s.removed)["gopher_quality"]
+    if _MOST_WITHOUT_STOP_WORDS * s.judged < count and 2 * by_filter <= s.judged:
+        yield Finding(
+            "other_languages_removed",
+            f"{count / s.judged:.0%} of the documents were removed for having no English stop "
+            "words, so they are likely in other languages. To keep them, give each language a "
+            "source with its own `language`, as docs/cleaning.md shows.",
+        )

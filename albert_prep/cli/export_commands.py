@@ -1,15 +1,13 @@
 """The commands that write a cache or a tokenizer in another program's format."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
+from albert_prep.api import exports
 from albert_prep.base.errors import UsageError
-from albert_prep.cache.export.exporting import export_cache
 from albert_prep.cli.commands import read_operands
 from albert_prep.cli.console import say, table, tell
 from albert_prep.cli.progress_bar import showing
-from albert_prep.config.export import EXPORT_FORMATS, Export
 from albert_prep.config.sources import Source
 from albert_prep.corpus.messages import excerpt, listed
 from albert_prep.loading.export.auto_tokenizer import export_tokenizer
@@ -29,15 +27,9 @@ def _read(command: str, arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
 def cache(arguments: Sequence[str]) -> int:
     """A token cache to another trainer's files."""
     path, values = _read("export", arguments)
-    folder, overwrite = values.pop("output_dir"), values.pop("overwrite", False)
-    if "format" not in values:
-        raise UsageError(f"Give --format: one of {', '.join(EXPORT_FORMATS)}.")
-    if "random_seed" in values and not values.get("shuffle"):
-        raise UsageError("--random_seed is for --shuffle. Give both, or neither.")
-    export = Export(**values)
+    folder = values["output_dir"]
     with showing() as display:
-        progress = functools.partial(display.progress, "Exporting")
-        index, was_there = export_cache(path, folder, export, overwrite, progress, display.note)
+        index, was_there = exports.export(path, values, display)
     say(f"Nothing to do: {folder} is already up to date." if was_there else f"Wrote {folder}.")
     rows = [
         (split, f"{found['documents']:,} documents, {found['tokens']:,} tokens")
@@ -45,7 +37,7 @@ def cache(arguments: Sequence[str]) -> int:
     ]
     rows.append(("ids", index.dtype + f", end token {index.eos}" * (index.eos is not None)))
     say(table([*rows, ("files", listed(index.files))]))
-    if export.format == "flat" and index.dtype != "uint16":
+    if values["format"] == "flat" and index.dtype != "uint16":
         tell(f"Note: nanoGPT maps its files as uint16. Change that to {index.dtype} for these.")
     return 0
 

@@ -48,6 +48,22 @@ def test_a_rule_that_removes_most_of_a_source_is_a_finding(rows, tiny_model, tmp
         assert f"keep_if.id<20 removes {1 - 20 / len(TEXTS):.0%}" in found.message
 
 
+def test_a_dump_in_two_languages(tiny_model, tmp_path):
+    line = "Morgen bringt unsere Fähre wieder {} Reisende über den breiten Fluss nach Norden."
+    german = ["\n".join(line.format(10 * n + i) for i in range(8)) for n in range(10)]
+    rows = write_rows(tmp_path / "dump.jsonl", [*german, *map(page, range(30))])
+    flags = {"spm_model_file": tiny_model, "filters": "gopher_quality", "dupe_factor": 1}
+    one = albert_prep.prepare(input_file=rows, output_dir=tmp_path / "one", **flags)
+    [found] = (each for each in one.findings if each.code == "other_languages_removed")
+    assert one.documents == 30 and found.message.startswith("25% of the documents")
+    sources = {
+        "de": {"input_file": rows, "keep_if": "id<10", "language": "de"},
+        "en": {"input_file": rows, "keep_if": "id>=10"},
+    }
+    both = albert_prep.prepare(sources=sources, output_dir=tmp_path / "both", **flags)
+    assert both.documents == 40 and not [each for each in both.findings if "removed" in each.code]
+
+
 @pytest.mark.parametrize("within", ["", "cache"])
 def test_the_report_has_the_funnel_and_samples(cleaned, tmp_path, within):
     report = albert_prep.report(cleaned / within, output_file=tmp_path / "page.html")

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import albert_prep
 from albert_prep import TokenCache, load_numpy, storage
 from albert_prep.base.offsets import offsets_of
 from albert_prep.cache.chunks import chunk_writer
@@ -86,6 +87,17 @@ def test_megatron_sentences_are_its_builders_bytes(megatron, make_dataset, tmp_p
     theirs = built_by_megatron(megatron, tmp_path / "theirs", documents, 500)
     assert [made["train.bin"], made["train.idx"]] == theirs
     assert len(megatron.IndexedDataset(str(tmp_path / "o/train")).document_indices) == 25
+
+
+def test_the_function_writes_what_the_command_does(tmp_path):
+    cache, flags = (
+        cache_of(tmp_path / "cache", numbered(50), 65_536),
+        {"format": "flat", "eos_token": "0"},
+    )
+    succeed("export", cache, output_dir=tmp_path / "command", **flags)
+    index = albert_prep.export(cache, output_dir=tmp_path / "function", **flags)
+    assert index.counts["train"]["documents"] == 50
+    assert files_in(tmp_path / "function") == files_in(tmp_path / "command")
 
 
 def test_megatron_offsets_past_32_bits():

@@ -139,6 +139,15 @@ def test_the_shipped_configs_are_valid(path):
     assert make_settings(request.values).recipe.max_seq_length in (128, 512, 1024)
 
 
+def test_a_shipped_config_by_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert read_request("run", ["--config=gpt"]).values["objective"] == "causal"
+    with pytest.raises(UsageError, match=r"no file configs/gpt\.yaml.*--config=gpt\."):
+        read_request("run", ["--config=configs/gpt.yaml"])
+    (tmp_path / "gpt").write_text("objective: mlm")
+    assert read_request("run", ["--config=gpt"]).values["objective"] == "mlm"
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help(cli, name):
     result = cli(name, "--help")

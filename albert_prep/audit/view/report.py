@@ -80,13 +80,13 @@ class Report:
     mixture: list[Ingredient]
     sampled_records: int
     sampled_files: int
-    histograms: dict[str, Histogram]
-    records: list[SpelledRecord]
+    histograms: dict[str, Histogram] = field(repr=False)  # these would fill a notebook's screen
+    records: list[SpelledRecord] = field(repr=False)
     is_cache: bool = False  # then it has `documents` in place of records
     has_cache: bool = False  # without which there are no `copies`, nor samples in the `funnels`
-    funnels: list[Funnel] = field(default_factory=list)
+    funnels: list[Funnel] = field(default_factory=list, repr=False)
     copies: Copies | None = None  # not counted once duplicates have been removed
-    documents: list[ShownDocument] = field(default_factory=list)
+    documents: list[ShownDocument] = field(default_factory=list, repr=False)
 
 
 def make_report(

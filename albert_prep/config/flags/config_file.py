@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -22,6 +23,7 @@ from albert_prep.config.flags.declaration import Flag, Thresholds
 from albert_prep.config.sources import Source
 
 MAX_SOURCES = 10_000
+_SHIPPED = Path(__file__).parents[2] / "configs"
 _READ_PATHS = (
     "input_file",
     "spm_model_file",
@@ -37,6 +39,7 @@ _Entry = tuple[str, str, yaml.Node]  # a key, where it is, and its value
 
 def read_config(path: str, flags: Mapping[str, Flag]) -> Given:
     """The file's values. `sources`, if it has them, is a list of dicts."""
+    path = _locate(path)
     try:
         root = yaml.compose(read_text(path, "config"), Loader=yaml.SafeLoader)
         return _Reader(path, flags).read(root) if root else Given()
@@ -46,6 +49,17 @@ def read_config(path: str, flags: Mapping[str, Flag]) -> Given:
         raise UsageError(f"{where}: this is not valid YAML: {problem}.") from None
     except RecursionError:
         raise UsageError(f"{path} nests too deeply. A config has at most four levels.") from None
+
+
+def _locate(path: str) -> str:
+    """A bare name, if no file has it, is that of a config which comes with the package."""
+    shipped = {file.stem: str(file) for file in _SHIPPED.resolve().glob("*.yaml")}
+    name = Path(path).stem
+    if name not in shipped or storage.stat(storage.absolute(path)):
+        return path
+    if path != name:  # perhaps a copy that the user has edited, so ours must not stand in unasked
+        raise UsageError(f"There is no file {path}. For the package's own, give --config={name}.")
+    return shipped[name]
 
 
 def source_flags(flags: Mapping[str, Flag]) -> dict[str, Flag]:

@@ -57,7 +57,10 @@ class OutputFlags(TypedDict, total=False):
     """Where the job writes, and in what form."""
 
     config: Annotated[
-        Path, "FILE", "YAML with these flags' names as keys, and named `sources`. Flags win."
+        Path,
+        "FILE",
+        "YAML with these flags' names as keys, and named `sources`, or one of ours by name, such "
+        "as albert. Flags win.",
     ]
     output_file: Annotated[
         Paths, "PATHS", "In place of --output_dir: exactly these files, about equally filled."

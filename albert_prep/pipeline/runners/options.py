@@ -36,9 +36,16 @@ def logging_as_it_is() -> Iterator[None]:
     is_bare = not root.handlers
     if is_bare:
         root.addHandler(handler)
+
+    def concerns_us(record: logging.LogRecord) -> bool:
+        """Without its [gcp] extra, importing Beam warns that BigQuery cannot be used."""
+        return not str(record.msg).startswith("apitools not found")
+
+    root.addFilter(concerns_us)
     try:
         yield
     finally:
+        root.removeFilter(concerns_us)
         if is_bare:
             root.removeHandler(handler)
 
