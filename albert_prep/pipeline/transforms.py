@@ -56,7 +56,7 @@ class _StageSteps(beam.PTransform):  # type: ignore[misc]
         if not stage.tasks:
             return before | "Finish" >> beam.Map(_finish_at_once, stage, releases)
         tasks = before.pipeline | "Tasks" >> beam.Create(range(stage.tasks), reshuffle=False)
-        if stage.tasks > 1:
+        if stage.tasks > 1 and not stage.spreads_itself:
             tasks |= "Spread" >> beam.Reshuffle()
         side = beam.pvalue.AsSingleton(before)
         return (

@@ -134,6 +134,8 @@ class _Run:
 class _Pooled(Stage):
     """Stands in the graph for the stage at `place` in a run."""
 
+    spreads_itself = True
+
     label: str
     key: str
     place: int

@@ -41,6 +41,8 @@ class Stage:
     files, and never hold text, tokens or records. Any call may happen twice, even at once.
     """
 
+    # Its tasks reach other cores without a Reshuffle, which would only delay the start.
+    spreads_itself: ClassVar[bool] = False
     name: ClassVar[str]  # labels its steps in the graph, and its progress
 
     tasks: int
