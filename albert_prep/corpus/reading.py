@@ -22,7 +22,7 @@ from albert_prep.corpus.job import ReadJob
 from albert_prep.corpus.ranges import RANGE_LINES, FileRange, InputRange
 from albert_prep.corpus.sentences import library
 from albert_prep.corpus.sentences.helpers import PieceSizes
-from albert_prep.corpus.sentences.splitting import split_sentences
+from albert_prep.corpus.sentences.splitting import SentenceRule, split_sentences
 from albert_prep.storage import FileInfo
 from albert_prep.storage.remote.prefetch import DIRECT, Store
 
@@ -135,10 +135,10 @@ class Reader:
         return lines
 
     def _with_sentences(self, batch: TextBatch) -> TextBatch:
-        asked = self.source.split_sentences
-        if self.whole or not (not batch.blank_ends_document if asked is None else asked):
+        rule = SentenceRule(self.source.split_sentences, self.source.language)
+        if self.whole or not rule.splits(batch):
             return batch
-        return split_sentences(batch, self.source.language, self.workers.piece_sizes)
+        return split_sentences(batch, rule.language, self.workers.piece_sizes)
 
     def _read_part(
         self,

@@ -16,7 +16,7 @@ from albert_prep.cache.validation import is_held_out
 from albert_prep.records.counts import Counts
 from albert_prep.records.layout import Layout, Segment
 from albert_prep.records.sections import Cuts, Owned, owned_by
-from albert_prep.tokenizer.documents import Documents
+from albert_prep.tokenizer.documents import NO_DOCUMENTS, Documents
 
 
 class Sections(NamedTuple):
@@ -49,9 +49,6 @@ class Partition:
         return cls(text, Sections(zeros, zeros, np.arange(len(text)), zeros, ones, ones > 0), {})
 
 
-_NO_TEXT = Documents(np.zeros(0, np.uint16), np.zeros(0, np.int32), np.zeros(1, int))
-
-
 @dataclass(frozen=True)
 class CachedPartition:
     """A partition that is yet to be read."""
@@ -69,7 +66,7 @@ class CachedPartition:
         parts_of = self._read_blocks({(s.start, s.stop) for s in segments}, cuts)
         found = [(s, part) for s in segments for part in parts_of[s.start, s.stop] if part.text]
         if not found:
-            return Partition.of(_NO_TEXT)
+            return Partition.of(NO_DOCUMENTS)
         counts: Counts = {}
         for segment, part in found:
             if segment.copy == 0:

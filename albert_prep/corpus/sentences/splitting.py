@@ -14,7 +14,7 @@ from albert_prep.corpus.sentences.helpers import PieceSizes
 
 
 class SentenceRule(NamedTuple):
-    """A source's `split_sentences` and `language`, for documents that are read whole."""
+    """A source's `split_sentences` and `language`."""
 
     split: bool | None
     language: str
