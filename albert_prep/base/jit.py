@@ -15,6 +15,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from inspect import isfunction
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -23,7 +24,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, is_jitted, register_jitable
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
@@ -39,6 +40,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Kernels allocate nothing, so they need no reference counts, which would cost two atomic
 # operations each time that an array is passed or sliced.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+HELPERS: set[Callable[..., Any]] = set()  # every function that is declared with `helper`
 
 # Once glibc has freed a block this large, it keeps smaller blocks for reuse. Without this line,
 # each batch's arrays get new pages, and the page faults cost as much as reading the text.
@@ -64,7 +66,7 @@ def _cached(function: F, options: dict[str, Any]) -> F:
         try:
             numba.config.CACHE_DIR = folder()
             compiled = numba.njit(cache=True, **options)(function)
-            if numba.extending.is_jitted(compiled):  # false under NUMBA_DISABLE_JIT=1
+            if is_jitted(compiled):  # false under NUMBA_DISABLE_JIT=1
                 _remove_damaged_files(compiled.stats.cache_path, function.__qualname__)
             return cast(F, compiled)
         except (RuntimeError, OSError):  # neither the install nor the home folder is writable
@@ -92,18 +94,22 @@ def _remove_damaged_files(folder: str, kernel_name: str) -> None:
 def helper(function: F) -> F:
     """Declare an inlined function that only kernels can call.
 
-    It has no Python entry point, because that would account for most of its compile time.
+    It has no Python entry point, because that would account for most of its compile time. Unlike
+    `njit`, `register_jitable` does not compile it again for each constant that it is called with.
     """
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    HELPERS.add(function)
+    return cast(
+        F, register_jitable(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    )
 
 
 @functools.cache
 def _imported_code(module: str) -> int:
     """Return a checksum of the files whose compiled code `module` imports, even indirectly."""
     dependencies = {
-        getattr(value, "__module__", "")
+        value.__module__
         for value in vars(sys.modules[module]).values()
-        if numba.extending.is_jitted(value)
+        if is_jitted(value) or (isfunction(value) and value in HELPERS)
     }
     checksum = 0
     for dependency in sorted((dependencies | {__name__}) - {module}):

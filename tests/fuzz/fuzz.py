@@ -9,6 +9,7 @@ stays in the work folder for the next run. Put what a run finds into test_fuzzed
 """
 
 import gc
+import inspect
 import itertools
 import os
 import sys
@@ -48,8 +49,9 @@ def run_kernels_as_python() -> None:
 
     example_wire.load64 = load64
     for name, value in list(vars(example_wire).items()):
-        if hasattr(value, "py_func"):
-            setattr(example_wire, name, _on_wide_integers(value.py_func, name))
+        function = getattr(value, "py_func", value)  # a helper is a plain function already
+        if inspect.isfunction(function) and function.__module__ == example_wire.__name__:
+            setattr(example_wire, name, _on_wide_integers(function, name))
 
 
 def _on_wide_integers(function, name):
@@ -106,8 +108,11 @@ def _instrument(is_plain: bool) -> None:
     """Only our own functions, and not those that Numba may yet have to compile."""
     import types
 
+    from albert_prep.base.jit import HELPERS
+
     everything = gc.get_objects()
     compiled = {id(o.py_func) for o in everything if type(o).__name__ == "CPUDispatcher"}
+    compiled |= set(map(id, HELPERS))
     for function in everything:
         if type(function) is not types.FunctionType:
             continue
