@@ -37,7 +37,7 @@ def status_of(*words, with_beam=False, **flags):
     arguments = command_line(*words, **flags)
     if with_beam or arguments[:1] not in (["run"], ["tokenize"]):
         return execute(arguments)
-    with mock.patch.object(options.load_runner(options.LOCAL), "_run_graph", run_in_turn):
+    with mock.patch.object(options.load_runner("local_graph"), "_run_graph", run_in_turn):
         return execute(arguments)
 
 

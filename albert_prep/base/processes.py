@@ -14,7 +14,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self, TypeVar, cast
 
@@ -27,6 +27,8 @@ Send = Callable[[Any], None]  # sends an event, such as progress, from a worker 
 
 # Each worker is meant to use one core, so the libraries' own thread pools would only compete.
 _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+# The first byte of a request. A warm-up gets no reply.
+_CALL, _WARM_UP = b"c", b"w"
 # The kinds of message that a worker sends.
 _EVENT, _RESULT, _TRACEBACK = range(3)
 
@@ -51,6 +53,17 @@ class ProcessPool:
             self._is_closed = True
             self._closers.close()
 
+    def start(self, workers: int, warm_up: Callable[[Send], None]) -> None:
+        """Start workers before they are needed, without waiting. Each first calls `warm_up`.
+
+        Its errors are dropped, because a call that needs the same things will raise them again.
+        """
+        request = _pickle(warm_up)
+        for _ in range(workers):
+            worker = self._start()
+            worker.send(_WARM_UP + request)
+            self._idle.put(worker)
+
     def call(self, function: Callable[[Send], Result], on_event: Send = lambda _: None) -> Result:
         """Run `function(send)` in a worker and return its result. `on_event` gets what it sends."""
         request = _pickle(function)
@@ -58,10 +71,11 @@ class ProcessPool:
             worker = self._idle.get_nowait()
         except queue.Empty:
             worker = self._start()
-        kind, value = worker.exchange(request)
+        worker.send(_CALL + request)
+        kind, value = worker.receive()
         while kind == _EVENT:
             on_event(value)
-            kind, value = worker.exchange(None)
+            kind, value = worker.receive()
         self._idle.put(worker)
         if kind == _TRACEBACK:
             raise unwrap_error(value) or RuntimeError(f"In a worker process:\n{value}")
@@ -97,12 +111,15 @@ class _Worker:
             signal.pthread_sigmask(signal.SIG_SETMASK, original_mask)
             worker_end.close()
 
-    def exchange(self, request: bytes | None) -> tuple[int, Any]:
-        """Send the request, if there is one, and return the worker's next message."""
+    def send(self, request: bytes) -> None:
+        """Send a request. If the worker has exited, `receive` reports that."""
+        with self._in_use, suppress(OSError):
+            self._connection.send_bytes(request)
+
+    def receive(self) -> tuple[int, Any]:
+        """Return the worker's next message."""
         try:
             with self._in_use:
-                if request:
-                    self._connection.send_bytes(request)
                 kind, value = self._connection.recv()
         except (EOFError, OSError):
             raise self._exit_error() from None
@@ -155,13 +172,14 @@ def _serve(connection: Connection) -> None:
 
     while True:
         request = connection.recv_bytes()
+        reply = send if request.startswith(_CALL) else lambda *_: None
         try:
             with wrapping_errors():
-                result = pickle.loads(request)(lambda event: send(_EVENT, event))
+                result = pickle.loads(request[1:])(lambda event: send(_EVENT, event))
             sys.stdout.flush()  # a user's function may have printed, and a kill would not flush
-            send(_RESULT, result)
+            reply(_RESULT, result)
         except BaseException:
-            send(_TRACEBACK, traceback.format_exc())
+            reply(_TRACEBACK, traceback.format_exc())
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from albert_prep.corpus.job import ReadJob
 from albert_prep.corpus.languages import with_languages
 from albert_prep.corpus.python_input import read_job
 from albert_prep.corpus.ranges import RANGE_LINES, FileRange, InputRange
-from albert_prep.corpus.sentence_library import PieceSizes
+from albert_prep.corpus.sentence_library import SentenceEnds
 from albert_prep.corpus.sentences import SentenceRule, split_sentences
 from albert_prep.storage import FileInfo
 from albert_prep.storage.prefetch import DIRECT, Store
@@ -40,7 +40,7 @@ class Workers(NamedTuple):
     """The number of threads that read one input range, and their function for calling sentencex."""
 
     threads: int = 1
-    piece_sizes: PieceSizes = sentence_library.piece_sizes
+    sentence_ends: SentenceEnds = sentence_library.sentence_ends
 
 
 ONE_THREAD = Workers()
@@ -166,7 +166,7 @@ class Reader:
         rule = SentenceRule(self.source.split_sentences, self.source.language)
         if self.whole or not rule.splits(batch):
             return batch
-        return split_sentences(batch, rule.language, self.workers.piece_sizes)
+        return split_sentences(batch, rule.language, self.workers.sentence_ends)
 
     def _read_part(
         self,

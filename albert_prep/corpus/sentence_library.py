@@ -7,9 +7,10 @@ Those processes import this module, so it imports nothing that is slow to load.
 import functools
 import re
 from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import sentencex
 
@@ -21,7 +22,7 @@ _WINDOW, _UNSPACED_WINDOW = 4096, 256
 _CONTEXT = 32  # sentence ends this close to a window's end are ignored: later text may move them
 _LINE = re.compile(r"[^\r\n]+")
 
-PieceSizes = Callable[[list[bytes], str], "array[int]"]
+SentenceEnds = Callable[[list[bytes], str], "array[int]"]
 
 # Starting a worker takes about as long as splitting this much text.
 _BYTES_BEFORE_WORKERS = 8 << 20
@@ -35,15 +36,23 @@ def sentences_in(text: str, splits: bool, language: str) -> list[str]:
 
 def sentences_of(line: str, language: str) -> list[str]:
     """Return the sentences of one line, without surrounding white space."""
-    pieces = _line_pieces(line, _language_code(language))
-    return [sentence for piece in pieces if (sentence := piece.strip())]
+    bounds = pairwise([0, *_sentence_ends(line, _language_code(language))])
+    return [sentence for start, end in bounds if (sentence := line[start:end].strip())]
 
 
-def piece_sizes(lines: list[bytes], language: str) -> "array[int]":
-    """Return the size in bytes of each sentence of each line, including surrounding white space."""
-    code = _language_code(language)
-    pieces = [piece for line in lines for piece in _line_pieces(line.decode(), code)]
-    return array("q", map(len, map(str.encode, pieces)))
+def sentence_ends(lines: list[bytes], language: str) -> "array[int]":
+    """Return the byte offset at which each sentence ends, in the concatenation of the lines."""
+    code, ends, offset = _language_code(language), array("q"), 0
+    for line in lines:
+        text = line.decode()
+        if len(text) == len(line):
+            ends.fromlist(_sentence_ends(text, code, offset))
+        else:
+            bounds = pairwise([0, *_sentence_ends(text, code)])
+            sizes = (len(text[start:end].encode()) for start, end in bounds)
+            ends.extend(offset + size for size in accumulate(sizes))
+        offset += len(line)
+    return ends
 
 
 @functools.cache
@@ -62,32 +71,28 @@ def _language_code(language: str) -> str:
     return re.split("[-_]", language.lower())[0]
 
 
-def _line_pieces(line: str, language: str) -> list[str]:
-    return _pieces(line, language) if _fits(line) else _long_pieces(line, language)
+def _sentence_ends(line: str, language: str, offset: int = 0) -> list[int]:
+    """Return where each sentence of a line ends, counting characters from `offset`."""
+    ends, at = [offset], 0
+    while True:
+        window = line[at : at + _WINDOW]
+        window = window if _fits(window) else window[:_UNSPACED_WINDOW]
+        found = [*accumulate(map(len, _pieces(window, language)[:-1]), initial=offset + at)]
+        if at + len(window) == len(line):
+            return [*ends[1:], *found[1:], offset + len(line)]
+        trusted = at + len(window) - _CONTEXT
+        ends += found[1 : bisect_right(found, offset + trusted)]
+        # Continue from the last sentence's start if that advances far enough, else from inside it.
+        at = ends[-1] - offset if ends[-1] - offset > at + _CONTEXT else trusted - _CONTEXT
 
 
 def _fits(text: str) -> bool:
-    """Return whether sentencex can split the text quickly in a single call."""
+    """Return whether the text is short enough, or has enough spaces, to be split quickly."""
     size = len(text)
-    return size <= _UNSPACED_WINDOW or (size <= _WINDOW and 32 * text.count(" ") > size)
-
-
-def _long_pieces(line: str, language: str) -> list[str]:
-    cuts, at = [0], 0
-    while at < len(line):
-        window = line[at : at + _WINDOW]
-        window = window if _fits(window) else window[:_UNSPACED_WINDOW]
-        is_last = at + len(window) == len(line)
-        end, trusted = at, at + len(window) - (0 if is_last else _CONTEXT)
-        for piece in _pieces(window, language)[:-1]:
-            end += len(piece)
-            if end <= trusted:
-                cuts.append(end)
-        if is_last:
-            break
-        # Continue from the last sentence's start if that advances far enough, else from inside it.
-        at = cuts[-1] if cuts[-1] > at + _CONTEXT else trusted - _CONTEXT
-    return [line[start:end] for start, end in pairwise([*cuts, len(line)])]
+    # Counting is slow, and the first quarter of ordinary text already has enough spaces.
+    return size <= _UNSPACED_WINDOW or any(
+        32 * text.count(" ", 0, n) > size for n in (size // 4, size)
+    )
 
 
 def _pieces(text: str, language: str) -> list[str]:
@@ -111,14 +116,14 @@ def _realigned_pieces(text: str, pieces: list[str]) -> list[str]:
 
 
 @contextmanager
-def sentence_splitter_pool() -> Iterator[PieceSizes]:
-    """Yield a `piece_sizes` that threads can call at once. All calls must end within the block."""
+def sentence_splitter_pool() -> Iterator[SentenceEnds]:
+    """Yield a `sentence_ends` that threads can call at once. All calls must end within the block."""
     seen = 0
 
     def call(lines: list[bytes], language: str) -> "array[int]":
         nonlocal seen
         if (seen := seen + sum(map(len, lines))) <= _BYTES_BEFORE_WORKERS:
-            return piece_sizes(lines, language)
+            return sentence_ends(lines, language)
         return pool.call(functools.partial(_split_in_worker, lines, language))
 
     with ProcessPool() as pool:
@@ -126,4 +131,4 @@ def sentence_splitter_pool() -> Iterator[PieceSizes]:
 
 
 def _split_in_worker(lines: list[bytes], language: str, _: Send) -> "array[int]":
-    return piece_sizes(lines, language)
+    return sentence_ends(lines, language)

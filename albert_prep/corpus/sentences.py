@@ -12,7 +12,7 @@ from albert_prep.corpus import sentence_library
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.decode.scan import scan_spans, trimmed
 from albert_prep.corpus.languages import languages_of
-from albert_prep.corpus.sentence_library import PieceSizes
+from albert_prep.corpus.sentence_library import SentenceEnds
 
 
 class SentenceRule(NamedTuple):
@@ -27,13 +27,13 @@ class SentenceRule(NamedTuple):
 
 
 def split_sentences(
-    batch: TextBatch, language: str, piece_sizes: PieceSizes = sentence_library.piece_sizes
+    batch: TextBatch, language: str, sentence_ends: SentenceEnds = sentence_library.sentence_ends
 ) -> TextBatch:
     """Return the batch with its lines split into sentences. Only white space is dropped."""
     if language == AUTO:
-        starts, ends, lines = _pieces_by_language(batch, piece_sizes)
+        starts, ends, lines = _pieces_by_language(batch, sentence_ends)
     else:
-        starts, ends, lines = _pieces(batch, language, piece_sizes)
+        starts, ends, lines = _pieces(batch, language, sentence_ends)
     starts, ends = trimmed(batch.data, starts, ends)
     is_kept, firsts = starts < ends, lines.searchsorted(batch.documents)
     # Keep one sentence of a document that is only white space, so that indexes do not shift.
@@ -62,31 +62,33 @@ def sentence_starts(batch: TextBatch, rule: SentenceRule) -> Int64s:
     return np.delete(trimmed(parts.data, parts.starts, parts.ends)[0], parts.documents[:-1])
 
 
-def _pieces_by_language(batch: TextBatch, piece_sizes: PieceSizes) -> tuple[Int64s, ...]:
+def _pieces_by_language(batch: TextBatch, sentence_ends: SentenceEnds) -> tuple[Int64s, ...]:
     """Return what `_pieces` does, with each document split by the rules of its own language."""
     languages, found = languages_of(batch), [np.zeros((3, 0), np.int64)]
     for language in set(languages):
         is_own = languages == language
-        starts, ends, lines = _pieces(batch.take(np.flatnonzero(is_own)), language, piece_sizes)
+        starts, ends, lines = _pieces(batch.take(np.flatnonzero(is_own)), language, sentence_ends)
         own_lines = np.flatnonzero(np.repeat(is_own, np.diff(batch.documents)))
         found.append(np.stack([starts, ends, own_lines[lines]]))
     pieces = np.concatenate(found, axis=1)
     return tuple(pieces.take(np.argsort(pieces[2], kind="stable"), axis=1))
 
 
-def _pieces(batch: TextBatch, language: str, piece_sizes: PieceSizes) -> tuple[Int64s, ...]:
+def _pieces(batch: TextBatch, language: str, sentence_ends: SentenceEnds) -> tuple[Int64s, ...]:
     """Split the lines into untrimmed sentences, and return their starts, ends and line indexes."""
     data, starts, ends = batch.data, batch.starts, batch.ends
     is_candidate = np.empty(len(starts), np.bool_)
     marks = np.frombuffer(sentence_library.dividing_bytes(language), np.uint8)
     _may_hold_several(data, starts, ends, marks, is_candidate)
     candidates, others = np.flatnonzero(is_candidate), np.flatnonzero(~is_candidate)
-    text = data.tobytes()
+    text = data.data
     bounds = zip(starts[candidates].tolist(), ends[candidates].tolist(), strict=True)
-    sizes = np.frombuffer(piece_sizes([text[a:b] for a, b in bounds], language), np.int64)
-    sizes = sizes[sizes > 0]
+    found = sentence_ends([bytes(text[a:b]) for a, b in bounds], language)
+    piece_ends = np.frombuffer(found, np.int64)
+    sizes = np.diff(piece_ends, prepend=0)
+    piece_ends, sizes = piece_ends[sizes > 0], sizes[sizes > 0]
     # Each line ends where one of its pieces ends, so cumulative sizes map pieces to lines.
-    line_ends, piece_ends = (ends - starts)[candidates].cumsum(), sizes.cumsum()
+    line_ends = (ends - starts)[candidates].cumsum()
     which = line_ends.searchsorted(piece_ends)
     piece_ends += (ends[candidates] - line_ends)[which]
     order = np.argsort(lines := np.concatenate([others, candidates[which]]), kind="stable")

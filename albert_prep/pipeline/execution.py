@@ -21,10 +21,12 @@ from albert_prep.stages.base import Setup
 from albert_prep.storage.output_folder import OutputFolder
 
 # Rough rates on one core, in bytes of input a second. Only their order of magnitude matters.
-_KERNEL_RATE, _PYTHON_RATE, _PARSING_RATE, _PASS_RATE = 100e6, 6e6, 40e6, 300e6
+_KERNEL_RATE, _PASS_RATE, _CLEANING_RATE = 100e6, 200e6, 25e6
+_PYTHON_RATE, _PARSING_RATE = 6e6, 40e6
 # The part of the compiled path's time that is spent in Python, holding the GIL.
 _GIL_SHARE = 0.12
-_PROCESS_START_SECONDS = 2.0
+# Workers start while the driver imports Beam, so this is only what the job still waits for.
+_PROCESS_START_SECONDS = 1.0
 
 
 def local_mode(
@@ -32,20 +34,20 @@ def local_mode(
 ) -> str:
     """Return the running mode, threads or processes, that is estimated to be faster.
 
-    Threads start immediately but share the GIL. Processes are faster when the GIL is the
-    bottleneck.
+    Threads start immediately, but the time in which they hold the GIL does not divide among cores.
     """
-    size = sum(task.input_range.size for task in tasks)
-    compiled = size / _KERNEL_RATE + pass_bytes / _PASS_RATE
-    python = sum(task.input_range.size for task in tasks if _needs_parsing(task)) / _PARSING_RATE
-    python += 0 if tokenizer_releases_gil else size / _PYTHON_RATE
-    filtered = (task for task in tasks if task.source.cleaning.filter_function)
-    python += sum(task.input_range.size for task in filtered) / _PYTHON_RATE
-    if len(tasks) < 2:
-        python = 0  # a single range runs in one process in either mode
-    in_processes = _PROCESS_START_SECONDS + (compiled + python) / cores
-    in_threads = max((compiled + python) / cores, compiled * _GIL_SHARE + python)
-    return "multi_processing" if in_processes < in_threads else "in_memory"
+    compiled, python = pass_bytes / _PASS_RATE, 0.0
+    for task in tasks:
+        size, cleaning = task.input_range.size, task.source.cleaning
+        compiled += size / (_CLEANING_RATE if cleaning.reads_text else _KERNEL_RATE)
+        python += _needs_parsing(task) * size / _PARSING_RATE
+        python += (
+            (not tokenizer_releases_gil or bool(cleaning.filter_function)) * size / _PYTHON_RATE
+        )
+    if len(tasks) < 2:  # a single range runs in one process in either mode
+        compiled, python = pass_bytes / _PASS_RATE, 0.0
+    saved_by_processes = (compiled * _GIL_SHARE + python) * (1 - 1 / cores)
+    return "multi_processing" if saved_by_processes > _PROCESS_START_SECONDS else "in_memory"
 
 
 def _needs_parsing(task: RangeTask) -> bool:
@@ -116,8 +118,7 @@ class Executor:
         runner = runners.load_runner(self._module)
         if self.is_local:
             mode = self._mode or best_mode()
-            options = self._options or runners.beam_options([])
-            runner.run(job, options, mode, self._cores, self._observer)
+            runner.run(job, self._options, mode, self._cores, self._observer)
         else:
             with loop.following_done_markers(job.stages, self._observer):
                 runner.run(job, self._options, self._observer)

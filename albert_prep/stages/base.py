@@ -75,6 +75,9 @@ class Stage(Generic[Input, Result, Output]):
         """Return the stage for this job, or None if it is not needed. Called on the driver."""
         raise NotImplementedError
 
+    def warm_up(self) -> None:
+        """Load what every task needs. A local worker calls this while it waits for its first."""
+
     def run(self, task: int, before: Input, report: Report) -> list[Result]:
         """Run one task, skipping any work that an earlier attempt finished."""
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """Running a job's stages on this machine, and following the progress of a remote job."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -78,19 +79,30 @@ class StageLoop:
                 raise _StoppedError
             progress.add(fraction)
 
-        def run_task(task: int) -> list[Any]:
+        waiting, results = deque(range(stage.tasks)), dict[int, list[Any]]()
+
+        def run_tasks(_: int) -> None:
+            """Take the next task until none is left, so that a slow task delays no other."""
             with self.keeping_first_error():
-                self._check()
-                return self._run_task(stage, task, self._before, report)
-            return []
+                while (task := _take(waiting)) is not None:
+                    self._check()
+                    results[task] = self._run_task(stage, task, self._before, report)
 
         threads = min(self._cores, stage.tasks)
-        done = ordered_map(run_task, range(stage.tasks), threads, on_exit=abandoned.set)
-        return [result for results in done for result in results]
+        for _ in ordered_map(run_tasks, range(threads), threads, on_exit=abandoned.set):
+            pass
+        return [result for task in sorted(results) for result in results[task]]
 
     def _check(self) -> None:
         if self.ended.is_set():
             raise _StoppedError
+
+
+def _take(waiting: deque[int]) -> int | None:
+    """Remove and return the next task, or None if there is none. This is thread-safe."""
+    with suppress(IndexError):
+        return waiting.popleft()
+    return None
 
 
 class _StageProgress:

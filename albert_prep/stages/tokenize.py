@@ -35,6 +35,9 @@ from albert_prep.stages.base import (
 )
 from albert_prep.storage.checked_json import digest
 
+# Ranges of one size can take different times. With several tasks for each core, a core that is
+# done early takes another task.
+_TASKS_PER_CORE = 8
 _NOT_COUNTERS = ("sampled", GROUP_VALUE, text_folder.FIELD_TYPES)
 
 
@@ -67,13 +70,18 @@ class Tokenizing(Stage[None, RangeResult, list[RangeResult]]):
             return None
         ranges, cores = setup.ranges, setup.cores
         tokenizing.prepare_cleaning(setup.cache, ranges)
-        file, shares = _write_shares(setup.cache, _share_out(ranges, cores or MOST_TASKS))
+        tasks = MOST_TASKS if not cores else 1 if cores == 1 else cores * _TASKS_PER_CORE
+        file, shares = _write_shares(setup.cache, _share_out(ranges, tasks))
         size, sources = (
             sum(range_task.input_range.size for range_task in ranges),
             setup.settings.sources,
         )
         fields = setup.cache, sources, len(ranges), file, shares, cores, setup.may_start_processes
         return cls(len(shares), size, *fields)
+
+    def warm_up(self) -> None:
+        if self.cache.kind.tokenizer:
+            tokenizer_of(self.cache).word_cache()
 
     def run(self, task: int, before: None, report: Report) -> list[RangeResult]:
         if finishing.finished_ledger(self.cache) is not None:
@@ -91,9 +99,9 @@ class Tokenizing(Stage[None, RangeResult, list[RangeResult]]):
             else:
                 results.append(earlier)
                 progress(range_task.input_range.size)
-        with sentence_splitter_pool() as piece_sizes:
+        with sentence_splitter_pool() as sentence_ends:
             use_pool = threads > 1 and self.may_start_processes
-            workers = Workers(threads, piece_sizes) if use_pool else Workers(threads)
+            workers = Workers(threads, sentence_ends) if use_pool else Workers(threads)
             for range_task in pending:
                 encoder = self._encoder_for(range_task.source)
                 result = tokenizing.tokenize_range(

@@ -126,11 +126,11 @@ def test_helper_processes_split_one_compressed_file(children, tiny_model, tmp_pa
 
 
 def test_a_helper_that_is_killed_is_an_error(children):
-    with sentence_library.sentence_splitter_pool() as piece_sizes:
-        assert list(piece_sizes(["Né. Oui.".encode()], "fr")) == [5, 4]
+    with sentence_library.sentence_splitter_pool() as sentence_ends:
+        assert list(sentence_ends(["Né. Oui.".encode()], "fr")) == [5, 9]
         children[0].kill()
         with pytest.raises(AlbertPrepError, match="was killed by SIGKILL"):
-            piece_sizes([b"One. Two."], "en")
+            sentence_ends([b"One. Two."], "en")
 
 
 def test_text_that_the_library_drops_is_put_back(monkeypatch):

@@ -49,7 +49,9 @@ def test_beams_flags_win(chosen):
     ("name", "size", "cores", "mode"),
     [
         ("a.txt", 10e6, 64, "in_memory"),
-        ("a.txt", 40e9, 2, "in_memory"),
+        ("a.txt", 100e6, 2, "in_memory"),
+        ("a.txt", 40e9, 1, "in_memory"),
+        ("a.txt", 2e9, 8, "multi_processing"),
         ("a.txt", 40e9, 64, "multi_processing"),
         ("a.jsonl", 10e6, 8, "in_memory"),
         ("a.jsonl", 4e9, 8, "multi_processing"),

@@ -27,8 +27,8 @@ from albert_prep.storage.checked_json import digest
 # A group takes up to 1,000 bytes of memory per document, and several seconds to rewrite. Lower
 # limits would make more groups, and bucket requests grow with the square of the number of groups.
 _MOST_ROWS, _MOST_TOKENS = 400_000, 1_000_000_000
-# Within those limits, aim for one group per 10,000 documents, and 4 to 16 groups. No part is split.
-_FEWEST_GROUPS, _WANTED_GROUPS, _WANTED_ROWS = 4, 16, 10_000
+# Within those limits, aim for one group per 10,000 documents, and 4 to 64 groups. No part is split.
+_FEWEST_GROUPS, _WANTED_GROUPS, _WANTED_ROWS = 4, 64, 10_000
 
 
 File = TypeVar("File", bound=Sent | Published)
@@ -50,17 +50,19 @@ class Groups:
         parts = list(
             _with_lines_before(sorted(part for result in results for part in result.parts))
         )
-        rows, tokens = (sum(sizes) for sizes in zip((0, 0), *map(_size, parts), strict=True))
+        rows = sum(part.rows for part in parts)
         wanted = min(max(_FEWEST_GROUPS, rows // _WANTED_ROWS), _WANTED_GROUPS)
-        limits = min(rows / wanted, _MOST_ROWS), min(tokens / wanted, _MOST_TOKENS)
         groups: list[list[Part]] = []
-        group_size = np.zeros(2)
+        group_size, rows_before = np.zeros(2), 0
         for part in parts:
             group_size += _size(part)
-            if not groups or (group_size > limits).any():
+            # Exactly `wanted` groups divide evenly among the usual numbers of cores.
+            is_next_share = rows_before * wanted >= len(groups) * max(rows, 1)
+            if is_next_share or (group_size > (_MOST_ROWS, _MOST_TOKENS)).any():
                 groups.append([])
                 group_size[:] = _size(part)
             groups[-1].append(part)
+            rows_before += part.rows
         edges = np.cumsum([0, *(sum(part.documents for part in group) for group in groups)])
         assert np.diff(edges).max(initial=0) <= matching.MOST_IN_GROUP
         counts = [RangeResult(result.source, [], result.counts) for result in results]

@@ -1,10 +1,13 @@
 """The fast path: each space-delimited word is looked up in a table, and only misses are segmented.
 
-If the kernel cannot guarantee a line's ids, the tokenizer's plain encoder encodes the whole line.
+If the kernel cannot segment a word, the tokenizer's plain encoder encodes the whole line. Rounding
+makes a near-tie depend on all the words before it, so after a near-tie the plain encoder gets the
+line up to that word.
 """
 
 import queue
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,7 +59,7 @@ class WordCache:
         ids = np.empty(batch.text_bytes // 2 + 1024, np.uint32)
         line = used = 0
         while True:
-            line, used, status = _encode_lines(
+            line, used, status, rest = _encode_lines(
                 self._model, *memory, *text, ids, lengths, line, used
             )
             if line == len(lengths):
@@ -66,11 +69,21 @@ class WordCache:
             elif status == NO_ROOM:
                 ids = grown(ids, used, len(ids))
             else:
-                plain_ids = self._plain(batch.sentences(slice(line, line + 1))[0])
-                if used + len(plain_ids) > len(ids):
-                    ids = grown(ids, used, len(plain_ids))
-                ids[used : used + len(plain_ids)], lengths[line] = plain_ids, len(plain_ids)
-                line, used = line + 1, used + len(plain_ids)
+                head = str(batch.data.data[batch.starts[line] : rest.offset], "utf-8")
+                head_ids = np.array(self._plain(head), np.uint32)
+                line_ids = np.append(head_ids, ids[rest.ids_start : rest.ids_end])
+                if used + len(line_ids) > len(ids):
+                    ids = grown(ids, used, len(line_ids))
+                ids[used : used + len(line_ids)], lengths[line] = line_ids, len(line_ids)
+                line, used = line + 1, used + len(line_ids)
+
+
+class _Rest(NamedTuple):
+    """The part of a line that the kernel has encoded: where its text starts, and its ids."""
+
+    offset: int
+    ids_start: int
+    ids_end: int
 
 
 @kernel
@@ -86,12 +99,14 @@ def _encode_lines(
     lengths: Int32s,
     line: int,
     used: int,
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int, _Rest]:
     """Encode from `line` on, until the batch ends or the kernel needs Python.
 
-    Return the line at which to resume, the number of ids in finished lines, and a status code.
+    Return the line at which to resume, the number of ids in finished lines, a status code, and the
+    part of that line that the plain encoder need not encode.
     """
     keys, wide, settled, line_cost, done = words.keys, table.wide, used, _COST_ALLOWANCE, 0
+    tie_end = after_tie = 0  # where the line's last near-tie ends, in the text and in the ids
     while line < len(starts):
         count, done = find_words(words, data, starts, ends, line, done)
         make_keys(words, count, data, wide)
@@ -99,7 +114,7 @@ def _encode_lines(
         for word in range(count):
             entry = np.int64(load64(keys, 4 * word + ENTRY))
             if used + 8 > len(ids):
-                return line, settled, NO_ROOM
+                return line, settled, NO_ROOM, _Rest(0, 0, 0)
             after, margin, cost = used, 0.0, 0.0
             is_known = holds(wide, entry, keys, 4 * word) or promote(wide, entry, keys, 4 * word)
             if is_known:
@@ -108,16 +123,18 @@ def _encode_lines(
                 start, stop = words.starts[word], words.stops[word]
                 after = segment(model, work, data, start, stop, ids, used)
                 if after < 0:
-                    return line, settled, after
+                    return line, settled, after, _Rest(ends[line], 0, 0)
                 if not is_known and stop - start <= KEY_BYTES and after - used <= MOST_IDS:
                     remember(table, keys[4 * word :], work, ids[used:], after - used)
                 margin, cost = work.verdict[0], work.verdict[1]
                 if margin <= (line_cost + cost) * ROUNDING and not survives_rounding(
                     model, work, line_cost + cost, stop - starts[line]
                 ):
-                    return line, settled, USE_PLAIN_ENCODER
+                    tie_end, after_tie = stop, after
             used, line_cost = after, line_cost + cost
             if words.stops[np.uint64(word)] == ends[np.uint64(line)]:
+                if tie_end:
+                    return line, settled, USE_PLAIN_ENCODER, _Rest(tie_end, after_tie, used)
                 lengths[np.uint64(line)] = used - settled
                 line, settled, line_cost = line + 1, used, _COST_ALLOWANCE
-    return line, used, 0
+    return line, used, 0, _Rest(0, 0, 0)
