@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from albert_prep.loading.trainer import ResumingTrainer
     from albert_prep.pipeline.write_dataset import WriteDataset
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = [
     "AlbertPrepError",
     "AlbertPrepWarning",

@@ -76,6 +76,17 @@ def fastokens(model):
     return fastokens.Tokenizer.from_file(model).encode_batch_flat, flatten
 
 
+def albert_prep_in_memory(model):
+    """Our encoder alone, with no file to read and no cache to write, like the peers."""
+    from albert_prep.config.tokenizer import TokenizerChoice
+    from albert_prep.corpus.batch import TextBatch
+    from albert_prep.tokenizer.choosing import choose_tokenizer
+    from albert_prep.tokenizer.loading import load_tokenizer
+
+    tokenizer = load_tokenizer(choose_tokenizer(TokenizerChoice(tokenizer_file=model)))
+    return lambda texts: tokenizer.encode_sentences(TextBatch.of([texts])), tuple
+
+
 def in_batches(encode, flatten, texts):
     encode(texts[:10])
     seconds, parts = 0.0, []

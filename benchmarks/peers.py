@@ -123,6 +123,7 @@ def gpt2(corpus: Path, work: Path) -> list[Row]:
     """GPT-2's byte-level BPE, text to ids"""
     config = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     peers = dict.fromkeys(["tokenizers", "gigatoken", "fastokens"], (rust_python(), config))
+    peers["albert_prep_in_memory"] = sys.executable, config
     return compare(corpus, work, {"tokenizer_file": config}, documents_of(corpus), peers)
 
 

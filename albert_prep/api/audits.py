@@ -4,6 +4,7 @@ Both the commands and the public functions call this module.
 """
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -212,10 +213,18 @@ def _weights(manifest: Manifest, settings: Export, reader: CacheReader) -> dict[
         has_weights |= manifest.recipe.smoothing_exponent is not None
         return shares if len(shares) > 1 and (has_weights or is_resampled) else {}
     if is_resampled:
+        pieces = manifest.fingerprint
+        flags = {
+            "format": settings.format,
+            "validation_fraction": settings.validation_fraction,
+            "bos_token": settings.bos_token or pieces.get("bos_token"),
+            "eos_token": settings.eos_token or pieces.get("eos_token"),
+        }
+        command = [reader.folder, *(f"--{name}={value}" for name, value in flags.items() if value)]
         raise AlbertPrepError(
             f"The dataset mixes its sources by weight, and --format={settings.format} holds each "
             "document once, with no weights. Use --format=megatron or mds, which write a blend, or "
-            "train on the dataset itself. To export every source once, without the dataset's "
-            f"weights, validation split and special tokens, export its cache: {reader.folder}"
+            "train on the dataset itself. To export every source once, without the weights, "
+            f"run:\n  albert-prep export {shlex.join(command)} --output_dir=FOLDER"
         )
     return {}

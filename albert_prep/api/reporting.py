@@ -16,7 +16,7 @@ from albert_prep.audit.statistics import Statistics, findings_of_cache, findings
 from albert_prep.base.errors import warn
 from albert_prep.base.findings import Finding, one_of_each_kind
 from albert_prep.base.formatting import printable
-from albert_prep.base.observer import Observer
+from albert_prep.base.observer import VisibleObserver
 from albert_prep.cache.writing.group_sources import as_read
 from albert_prep.config.settings import Output
 from albert_prep.corpus.python_input import PythonDocuments
@@ -40,7 +40,7 @@ class Summary:
         records, validation_records: the number of records in each split.
         shards, bytes: the paths of all shards, and their total size.
         counts: what was read, kept and left out, such as `documents_read` and `skipped_empty`.
-        phases: each phase's tokens, records, steps and sources. `records` and `shards` then cover
+        phases: each phase's tokens, records, steps and sources. The records and shards then cover
             all phases, and `statistics` the first.
         statistics: the shares of unknown, masked and padding tokens, and the like.
         findings: the warnings that the command prints. Each has a stable `code`, and a `message`.
@@ -76,6 +76,7 @@ def summarize(output: Output, outcome: Outcome, batch_size: int | None = None) -
             output_dir=output.output_dir,
             was_finished=outcome.was_finished,
             records=sum(phase.records for phase in phases),
+            validation_records=sum(part.validation_records or 0 for part in parts),
             shards=[shard for part in parts for shard in part.shards],
             bytes=sum(part.bytes or 0 for part in parts),
             findings=list(dict.fromkeys(finding for part in parts for finding in part.findings)),
@@ -116,7 +117,7 @@ def summarize_text(output: Output, outcome: Outcome) -> Summary:
     )
 
 
-class Reporter(Observer):
+class Reporter(VisibleObserver):
     """The observer for Python callers. It warns about each kind of finding once, without delay."""
 
     def __init__(self, shows_progress: bool) -> None:

@@ -11,6 +11,7 @@ from albert_prep.audit.statistics import Statistics, findings_of
 from albert_prep.audit.trial import (
     OF_NORMALIZATION,
     Trial,
+    findings_of_language,
     findings_of_trials,
     try_records,
     try_text,
@@ -51,7 +52,7 @@ _LONG_JOB_SECONDS = 60.0
 # One pass of records is about twice its text, so shards over this multiple are mostly repeats.
 _STREAM_ADVICE_RATIO = 10
 # Findings that are caused by a flag, so even a small sample detects them reliably.
-_SETTINGS_FINDINGS = ("mask_rate_capped", "text_never_written", *OF_NORMALIZATION)
+_SETTINGS_FINDINGS = ("mask_rate_capped", "text_never_written", "other_language", *OF_NORMALIZATION)
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Plan:
     # Whether the job also removes duplicates or benchmark matches, which a sample cannot estimate.
     removes_more: bool = False
     phases: list[PhaseSummary] = field(default_factory=list)
+    # The tokens that the records put at each document's "start" and "end", if there are any.
+    document_tokens: dict[str, str] = field(default_factory=dict)
 
     def urgent_findings(self) -> list[Finding]:
         """Return the findings to report before the job too, while stopping still saves time."""
@@ -157,7 +160,7 @@ def make_plan(
         output_bytes=output_bytes,
         cache_bytes=cache_bytes,
         shards=sum(shards),
-        seconds=_START_SECONDS + work / cores,
+        seconds=float(_START_SECONDS + work / cores),
         cores=cores,
         free_bytes=free,
         has_room=None if free is None else not space_findings,
@@ -170,9 +173,15 @@ def make_plan(
             *(finding for _, _, findings in phases for finding in findings),
             *_too_little_text(settings, sources, trials),
             *findings_of_trials(inputs, trials, tokenizer),
+            *(findings_of_language(inputs, trials) if settings.needs_sentences else ()),
             *findings_of({source.name: source.statistics for source in sources}, recipe),
         ],
         phases=[phase for phase, _, _ in phases],
+        document_tokens={
+            role: tokenizer.vocabulary.pieces[token]
+            for role, token in (("start", ids.bos), ("end", ids.eos))
+            if token is not None and "eos" in recipe.traits.special_tokens
+        },
         advice=_advice(output_bytes, cache_bytes, sum(t.read["text_bytes"] for t in trials)),
     )
 

@@ -146,7 +146,20 @@ def findings_of_dataset(manifest: Manifest) -> list[Finding]:
     if "validation" in manifest.splits:
         labels = findings_of_labels(of_dataset(manifest, "validation"), manifest.recipe)
         findings += [replace(finding, source="validation") for finding in labels]
+        findings += _unvalidated_sources(manifest)
     return findings
+
+
+def _unvalidated_sources(manifest: Manifest) -> Iterator[Finding]:
+    held_out = manifest.split("validation").counts
+    for source in manifest.sources:
+        if source.share and not held_out[source.name].get("records"):
+            yield Finding(
+                "source_not_validated",
+                "The validation split has no record of this source, so the validation loss says "
+                "nothing about it. Raise --validation_fraction.",
+                source.name,
+            )
 
 
 def _record_findings(stats: Statistics, recipe: Recipe) -> Iterator[Finding]:

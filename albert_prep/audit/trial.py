@@ -22,9 +22,10 @@ from albert_prep.cache.statistics import (
 )
 from albert_prep.cleaning.checks import sample_cleaned
 from albert_prep.config.recipe import DEFAULT_FORMAT, Recipe
-from albert_prep.config.sources import Source
+from albert_prep.config.sources import AUTO, Source
 from albert_prep.corpus.batch import TextBatch
 from albert_prep.corpus.listing import counts_of
+from albert_prep.corpus.sentences import SentenceRule, split_sentences, without_splits
 from albert_prep.records.instances import SECTION
 from albert_prep.records.partition import Partition
 from albert_prep.records.passes import RecordMaker
@@ -35,7 +36,13 @@ from albert_prep.tokenizer.cutting import char_start
 from albert_prep.tokenizer.documents import Documents
 from albert_prep.tokenizer.models import model_proto as proto
 from albert_prep.tokenizer.models.wordpiece import read_pieces
-from albert_prep.tokenizer.spec import NO_NORMALIZATION, SENTENCES, Normalization, TokenizerSpec
+from albert_prep.tokenizer.spec import (
+    DOCUMENTS,
+    NO_NORMALIZATION,
+    SENTENCES,
+    Normalization,
+    TokenizerSpec,
+)
 from albert_prep.tokenizer.vocabulary import keeps_case
 
 # A pass's record count varies, as long documents may draw short target lengths, so several are
@@ -55,6 +62,9 @@ Inputs = Mapping[Source, Sequence[FileInfo]]
 OF_NORMALIZATION = ("case_lost", "wrong_normalization")
 _SAMPLE_BYTES = 64 << 10
 _MOST_UNKNOWN = 0.01  # above this share of unknown tokens, other normalizations are tried
+# On real German, French and Greek, English rules change 3% to 9% of the sentence starts. The count
+# of sentences starts above zero, so that one difference in a tiny sample is not enough.
+_MOST_OTHER_SPLITS, _FEWEST_SENTENCES, _MOST_SPLIT_BYTES = 0.01, 100, 512 << 10
 
 
 @dataclass
@@ -69,6 +79,7 @@ class Trial:
     bytes_per_pass: float = 0.0
     changed_share: float = 0.0  # the share of words that normalization changes
     texts: list[str] = field(default_factory=list)  # a few texts to try other settings on
+    other_splits: float = 0.0  # the share of sentence starts that --language=auto would change
     most_held_out: float = 0.0  # a generous estimate of the tokens that validation gets
     seconds_to_tokenize: float = 0.0
     seconds_per_pass: float = 0.0
@@ -105,17 +116,19 @@ def try_text(
     if not trial.read["tokens"]:
         return trial, None, np.zeros(0)
     _compare_text(trial, [batch for batch, _ in sample], tokenizer)
+    if source.language == "en" and encoded_as != DOCUMENTS:
+        trial.other_splits = _other_splits(source, [batch for batch, _ in sample])
     return trial, Documents.join(parts), np.concatenate(weights)
 
 
-def _shortened(batch: TextBatch) -> TextBatch:
-    """Return `batch` cut to about `_MOST_BATCH_BYTES`."""
-    last = int(np.cumsum(batch.ends - batch.starts).searchsorted(_MOST_BATCH_BYTES))
+def _shortened(batch: TextBatch, size: int = _MOST_BATCH_BYTES) -> TextBatch:
+    """Return `batch` cut to about `size` bytes."""
+    last = int(np.cumsum(batch.ends - batch.starts).searchsorted(size))
     if last == len(batch.starts):
         return batch
     starts, ends = batch.starts[: last + 1], batch.ends[: last + 1].copy()
-    if ends[-1] - starts[-1] > _MOST_BATCH_BYTES:
-        ends[-1] = char_start(batch.data, starts[-1] + _MOST_BATCH_BYTES)
+    if ends[-1] - starts[-1] > size:
+        ends[-1] = char_start(batch.data, starts[-1] + size)
     firsts = np.append(batch.documents[batch.documents <= last], last + 1)
     return TextBatch(batch.data, starts, ends, firsts, batch.blank_ends_document)
 
@@ -127,6 +140,31 @@ def _compare_text(trial: Trial, batches: list[TextBatch], tokenizer: Tokenizer) 
     words = [word for text in texts for word in text.split()][:: 1 + len(texts) // 50]
     changed = [tokenizer.normalize(word).replace(" ", "") != word for word in words]
     trial.changed_share = sum(changed) / max(1, len(words))
+
+
+def _other_splits(source: Source, batches: list[TextBatch]) -> float:
+    """Return the share of sentence starts that the rules of each document's own language change."""
+    changed, sentences, size = 0, _FEWEST_SENTENCES, 0
+    for batch in batches:
+        lines = _shortened(without_splits(batch)[0], _SAMPLE_BYTES)
+        if size < _MOST_SPLIT_BYTES and SentenceRule(source.split_sentences, "en").splits(lines):
+            english, own = (split_sentences(lines, language).starts for language in ("en", AUTO))
+            changed += len(np.setxor1d(english, own))
+            sentences, size = sentences + len(own), size + lines.text_bytes
+    return changed / sentences
+
+
+def findings_of_language(inputs: Inputs, trials: Sequence[Trial]) -> Iterator[Finding]:
+    """Yield a finding for each source that English sentence rules do not suit."""
+    for source, trial in zip(inputs, trials, strict=True):
+        if trial.other_splits > _MOST_OTHER_SPLITS:
+            yield Finding(
+                "other_language",
+                "Sentences are split by English rules, and the rules of the text's own language "
+                f"would change {trial.other_splits:.0%} of the splits. Give --language=auto, or "
+                "the language's code.",
+                source.name if len(inputs) > 1 else None,
+            )
 
 
 def _most_held_out(text: Documents, weights: Floats, fraction: float) -> float:

@@ -10,26 +10,19 @@ from tqdm import tqdm
 
 from albert_prep.base.findings import Finding, one_of_each_kind
 from albert_prep.base.formatting import printable, size_in_words, time_in_words
-from albert_prep.base.observer import Observer
+from albert_prep.base.observer import VisibleObserver
 from albert_prep.cli.console import tell
 from albert_prep.pipeline.runners import compiling
 
 # The first line is delayed so that the time to load kernels does not dominate its rate.
 _SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 3.0, 10.0
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {rate_fmt}, {remaining} left"
-_COMPILING_ONCE = (
-    "Compiling the kernels that no earlier job has needed. This takes some seconds, and they are "
-    "kept for later jobs."
-)
-_COMPILING_ALWAYS = (
-    "Compiling the kernels, as every job will until NUMBA_CACHE_DIR names a writable folder."
-)
 
 # tqdm's default multiprocessing lock would cause a leak warning when a run is interrupted.
 tqdm.set_lock(threading.RLock())
 
 
-class Display(Observer):
+class Display(VisibleObserver):
     """An observer that shows the progress of one stage at a time.
 
     Rates are in bytes of input, counted once for each pass. Work that is already done at a stage's
@@ -41,7 +34,6 @@ class Display(Observer):
         self._stage, self._size, self._head_start = "", 0.0, 0.0
         self._bar: tqdm | None = None
         self._started = self._last_line = self._last_event = 0.0
-        self._has_told_of_compiling = False
         self.shown: set[str] = set()  # the codes of the findings that it has printed
 
     def note(self, text: str) -> None:
@@ -55,12 +47,6 @@ class Display(Observer):
         for finding in one_of_each_kind(findings):
             self.note(f"Warning{', from a sample' if from_sample else ''}: {finding}")
             self.shown.add(finding.code)
-
-    def on_compile(self, is_kept: bool) -> None:
-        with self._lock:
-            if not self._has_told_of_compiling:
-                self._has_told_of_compiling = True
-                self.note(_COMPILING_ONCE if is_kept else _COMPILING_ALWAYS)
 
     def progress(self, stage: str, done: float, text_bytes: float) -> None:
         with self._lock:

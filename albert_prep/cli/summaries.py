@@ -57,7 +57,8 @@ def show_estimates(plan: Plan) -> None:
                 + "\n"
             )
     if plan.removes_more:
-        say("Duplicates and benchmark matches are not estimated, so the job may make less.\n")
+        effect = ", and repeat a weighted source more often" * (len(plan.sources) > 1)
+        say(f"Duplicates and benchmark matches are not estimated. The job may make less{effect}.\n")
 
 
 def _rows(title: str, steps: Mapping[str, int]) -> list[tuple[str, str, str]]:
@@ -138,6 +139,7 @@ def show_dataset(manifest: Manifest, shown: Container[str]) -> None:
     if recipe.has_masks:
         when = ", drawn when read" if recipe.masking == "dynamic" or manifest.stream else ""
         rows.append(("mask rate", share_in_words(whole.mask_rate) + when))
+    if recipe.has_masks and not recipe.pack:  # the trainers with this flag cannot read packed rows
         rows.append(("give the trainer", f"--max_predictions_per_seq={recipe.prediction_slots}"))
     if recipe.has_pairs:
         rows.append(
@@ -180,7 +182,9 @@ def _mixture(manifest: Manifest) -> str:
     written = {
         name: counts.get("tokens", 0) for name, counts in manifest.split("train").counts.items()
     }
-    rows = [("source", "tokens", "share", "repeats", "share of written tokens", "never written")]
+    rows = [
+        ("source", "tokens", "share", "repeats a pass", "share of written tokens", "never written")
+    ]
     figures = statistics.of_sources(manifest)
     for source in manifest.sources:
         tokens, share = f"{source.counts['tokens']:,}", share_in_words(source.share)
@@ -223,6 +227,7 @@ def show_plan(plan: Plan) -> None:
         ("records", f"{plan.records:,}"),
         ("output", shards if plan.shards else "no shards: readers make the records"),
         ("token cache", size_in_words(plan.cache_bytes)),
+        *((f"{role} token", printable(piece)) for role, piece in plan.document_tokens.items()),
         *_cost_rows(plan),
     ]
     say(table(rows) + "\n")

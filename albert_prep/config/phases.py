@@ -113,7 +113,10 @@ def phases_of(values: Mapping[str, Any]) -> tuple[Phase, ...]:
     if not 1 <= len(values["phases"]) <= MAX_PHASES:
         raise UsageError(f"Give from 1 to {MAX_PHASES} phases.")
     if "dupe_factor" in values:
-        raise UsageError("A phase's `tokens` decide how often text repeats. Drop --dupe_factor.")
+        raise UsageError(
+            "A phase's `tokens` decide how often text repeats. Drop --dupe_factor. If it comes "
+            "from --config, use a copy of that config without it."
+        )
     check_range("budget_scale", values.get("budget_scale", 1), 1e-12, 1000)
     phases: dict[str, Phase] = {}
     for entry in values["phases"]:

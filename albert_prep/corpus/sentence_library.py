@@ -117,7 +117,7 @@ def _realigned_pieces(text: str, pieces: list[str]) -> list[str]:
 
 @contextmanager
 def sentence_splitter_pool() -> Iterator[SentenceEnds]:
-    """Yield a `sentence_ends` that threads can call at once. All calls must end within the block."""
+    """Yield a `sentence_ends` that threads can call at once. Calls must end within the block."""
     seen = 0
 
     def call(lines: list[bytes], language: str) -> "array[int]":

@@ -125,6 +125,11 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             phase_steps(self._records, 0, self._batch_size or 1)
 
     @property
+    def identity(self) -> dict[str, Any]:
+        """A hash of the data, and the seed. Together they decide every epoch's records."""
+        return {"dataset": self._records.identity, "seed": int(self._seed)}
+
+    @property
     def _is_phase(self) -> bool:
         return self._training and self._records.phase is not None
 
@@ -209,9 +214,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         """
         workers, total = self._workers()[1], self._ranks().hosts.total
         return {
-            "dataset": self._records.identity,
+            **self.identity,
             "training": bool(self._training),
-            "seed": int(self._seed),
             "workers": workers,
             "global_batch_size": (self._batch_size or 0) * total if workers > 1 else None,
             **start._asdict(),

@@ -41,3 +41,14 @@ def test_the_share_that_is_never_written_is_told_and_the_remedy_works(mixture, c
     mended = cli("run", config=config, output_dir=tmp_path / "more")
     assert "is never written" not in mended.err
     assert unwritten(tmp_path / "more") == 0 < unwritten(tmp_path / "one")
+
+
+def test_a_source_without_validation_records_is_named(mixture, cli, tmp_path):
+    def warnings(name):
+        flags = {"output_dir": tmp_path / name, "validation_fraction": 0.02, "dupe_factor": 1}
+        return cli("run", config=mixture[0], **flags).err
+
+    assert "The validation split has no record" not in warnings("both")
+    small = tmp_path / "small.txt"
+    small.write_text(small.read_text().split("\n\n")[0])
+    assert "small: The validation split has no record of this source" in warnings("one")

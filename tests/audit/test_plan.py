@@ -80,3 +80,33 @@ def test_what_a_run_would_refuse_is_found(cli, tiny_model, tmp_path, text, code)
         "plan", "--json", input_file=tmp_path / "a.txt", spm_model_file=tiny_model, objective="nsp"
     )
     assert code in [finding["code"] for finding in json.loads(result.out)["findings"]]
+
+
+GERMAN = "Die Fähre legt am 3. Oktober ab, und sie bringt z. B. Holz über den Fluss. Wir warten. "
+
+
+@pytest.mark.parametrize("model", ["albert", "gpt2.json"])
+def test_text_that_english_sentence_rules_do_not_suit(model, cli, published, tmp_path):
+    def codes(text, **flags):
+        (tmp_path / "text.jsonl").write_text(f"{json.dumps({'text': text * 5})}\n" * 30)
+        plan = json.loads(cli("plan", "--json", **job | flags).out)
+        return [finding["code"] for finding in plan["findings"]]
+
+    job = {"input_file": tmp_path / "text.jsonl", "max_seq_length": 64}
+    job |= {"spm_model_file" if model == "albert" else "tokenizer_file": published(model)}
+    causal = {"objective": "causal", "eos_token": "!"}
+    assert "other_language" not in codes(GERMAN, **causal)
+    job |= {"cls_token": "!", "sep_token": "?", "mask_token": "#"} if model != "albert" else {}
+    assert "other_language" in codes(GERMAN)
+    assert "--language=auto" in cli("run", output_dir=tmp_path / "d", **job).err
+    assert "other_language" not in codes(GERMAN, language="de")
+    assert "other_language" not in codes(GERMAN, split_sentences=False)
+    assert "other_language" not in codes("The ferry leaves at dawn, Dr. Vale said. We wait. ")
+
+
+def test_the_plan_names_the_end_token(cli, published):
+    job = {"input_file": SAMPLE, "tokenizer_file": published("gpt2.json"), "objective": "causal"}
+    assert json.loads(cli("plan", "--json", **job).out)["document_tokens"] == {
+        "end": "<|endoftext|>"
+    }
+    assert "<|endoftext|>" in cli("plan", **job).out

@@ -1,5 +1,6 @@
 import io
 import json
+import shlex
 import struct
 import tracemalloc
 import warnings
@@ -229,8 +230,12 @@ def test_a_mixture_becomes_a_blend_that_megatron_reads(megatron, mixture, cli, t
 def test_a_format_without_weights_refuses_a_mixture(kind, mixture, cli, tmp_path):
     done = cli("export", mixture, format=kind, output_dir=tmp_path)
     assert done.status == 1 and "mixes its sources by weight" in done.err
-    assert done.err.split()[-1] == str(mixture / "cache") and not files_in(tmp_path)
-    assert "200 documents" in cli("export", mixture / "cache", format=kind, output_dir=tmp_path).out
+    assert not files_in(tmp_path)
+    _, *advised, _ = shlex.split(done.err.splitlines()[-1])
+    assert cli(*advised, output_dir=tmp_path).status == 0
+    index = json.loads((tmp_path / "export.json").read_text())
+    assert index["eos"] == 50256 and index["counts"].keys() == {"train", "validation"}
+    assert sum(split["documents"] for split in index["counts"].values()) == 200
 
 
 def test_a_dataset_too_small_for_its_configs_validation(make_dataset, tmp_path):

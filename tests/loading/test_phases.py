@@ -273,6 +273,17 @@ def test_plan_and_report_show_each_phase_and_source(corpus, dataset, cli, tmp_pa
     assert cli("inspect", dataset, phase="long").status == 0
 
 
+def test_the_exported_tokenizer_allows_the_longest_phase(dataset, tmp_path):
+    succeed("export-tokenizer", dataset, output_dir=tmp_path)
+    assert json.loads((tmp_path / "tokenizer_config.json").read_text())["model_max_length"] == 256
+
+
+def test_the_summary_counts_the_validation_records_of_all_phases(corpus, tmp_path):
+    summary = make(corpus, tmp_path, {"main": MAIN, "long": LONG}, validation_fraction=0.05)
+    batches = (load_numpy(tmp_path, 1, phase=name, split="validation") for name in ("main", "long"))
+    assert summary.validation_records == sum(len(list(each)) for each in batches)
+
+
 def test_a_torch_dataset_is_one_epoch(dataset):
     pytest.importorskip("torch")
     arguments = {"phase": "long", "feature_names": "albert"}

@@ -175,6 +175,23 @@ def test_resuming_trainer_reads_no_batch_twice(folder, tmp_path):
         assert torch.equal(weights, resumed.model.state_dict()[name]), name
 
 
+def test_resuming_trainer_refuses_a_checkpoint_from_other_data(make_dataset, tmp_path):
+    def trainer(dataset, **settings):
+        settings |= {"max_steps": 3, "save_steps": 2, "dataloader_num_workers": 0}
+        return make_trainer(dataset, tmp_path, RecordingResumingTrainer, **settings)
+
+    folder, other = make_dataset(**SMALL), make_dataset(**SMALL, output_format="stream")
+    (straight := trainer(TorchDataset(folder))).train()
+    checkpoint = str(tmp_path / "checkpoint-2")
+    for dataset, named in ((TorchDataset(other), True), (TorchDataset(folder, seed=1), checkpoint)):
+        with pytest.raises(AlbertPrepError, match="another dataset or seed"):
+            trainer(dataset).train(resume_from_checkpoint=named)
+    (resumed := trainer(TorchDataset(folder))).train(checkpoint)
+    assert resumed.seen == straight.seen[16:]
+    (moved_on := trainer(TorchDataset(other), ignore_data_skip=True)).train(checkpoint)
+    assert moved_on.seen == by_numpy(other, 8)
+
+
 def test_two_ranks_under_torchrun(make_dataset, tmp_path):
     folders = [str(make_dataset(**SMALL, output_format=kind)) for kind in ("tfrecord", "stream")]
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numba
 import pytest
 
+from albert_prep.api.reporting import reporting
 from albert_prep.cli import progress
 from tests.commands import ROOT, command_line
 from tests.pipeline.jobs import CHUNKS, SHARDS
@@ -76,3 +77,9 @@ def test_the_compile_notice_is_true(capsys):
         display.on_compile(True)
         display.on_compile(True)
     assert capsys.readouterr().err.count("that no earlier job has needed") == 1
+
+
+def test_python_callers_get_the_compile_notice(capsys):
+    with reporting(shows_progress=True) as reporter:
+        reporter.on_compile(True)
+    assert "Compiling the kernels" in capsys.readouterr().err

@@ -83,6 +83,17 @@ def test_a_near_tie_breaks_as_it_does_in_its_own_line(albert):
     assert tokenizer.encode_texts(lines) == expected
 
 
+def test_the_library_gets_a_line_only_up_to_its_last_near_tie(albert, monkeypatch):
+    tokenizer, plain = albert
+    cache, sent = tokenizer.word_cache(), []
+    encode = cache._plain
+    monkeypatch.setattr(cache, "_plain", lambda text: sent.append(text) or encode(text))
+    heads = [f"{'a boat in the lock ' * n}overruling or overruling" for n in range(30, 150)]
+    lines = [f"{head}{' and the river' * 40}" for head in heads]
+    assert tokenizer.encode_texts(lines) == [by_the_rules(plain, line) for line in lines]
+    assert [text.strip() for text in sent] == heads
+
+
 def test_only_a_true_near_tie_sends_a_long_line_to_the_library(albert, monkeypatch):
     tokenizer, plain = albert
     words = ["justifying", "expedite", "vexation", "peoples", "yonder,", "2:24", "(ardors)"]

@@ -16,7 +16,7 @@ from albert_prep.corpus.sampling import sample_batches
 from albert_prep.loading.export.tokenizer_json import Json, tokenizer_json
 from albert_prep.records.objectives import objective_class
 from albert_prep.shards.locating import has_file
-from albert_prep.shards.manifest import MANIFEST, Manifest, phase_folder, read_manifest
+from albert_prep.shards.manifest import MANIFEST, Manifest, phase_folder, phase_names, read_manifest
 from albert_prep.tokenizer.base import Tokenizer
 from albert_prep.tokenizer.loading import find_start_token, load_tokenizer, make_decoder
 from albert_prep.tokenizer.models.json_files import template
@@ -60,7 +60,9 @@ def export_tokenizer(folder: str, output_dir: str, text: Source | None = None) -
     The comparison uses a sample of `text` if that is given.
     """
     folder, output_dir = storage.absolute(folder), storage.absolute(output_dir)
-    folder = phase_folder(folder, None, or_first=True)  # all phases have the same tokenizer
+    # All phases have the same tokenizer, and the model can take rows as long as the longest's.
+    if phases := [phase_folder(folder, name) for name in phase_names(folder)]:
+        folder = max(phases, key=lambda phase: read_manifest(phase).recipe.max_seq_length)
     is_cache = has_file(folder, LEDGER) and not has_file(folder, MANIFEST)
     manifest = None if is_cache else read_manifest(folder)
     description = manifest.tokenizer if manifest else read_ledger(folder).kind.tokenizer
