@@ -19,7 +19,6 @@ from albert_prep.pipeline.runners import local as local_runner
 from albert_prep.records import layout
 from albert_prep.stages import dataset
 from albert_prep.storage import local
-from tests.pipeline.jobs import results_of
 from tests.remote import jobs, servers
 
 DOCUMENTS = 60_000  # 75 MB, enough for two partitions
@@ -72,7 +71,8 @@ def count_loads(inputs):
         before = None
         for stage in job.stages:
             with mock.patch.object(storage, "read_range", counted):
-                results = results_of(stage, before)
+                tasks = (stage.run(task, before, lambda _: None) for task in range(stage.tasks))
+                results = [result for task in tasks for result in task]
             reads[stage.name] = reads.pop("all", 0)
             before = stage.finish(results, before)
 

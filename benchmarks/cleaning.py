@@ -118,10 +118,9 @@ def ours(work: Callable[[Texts], np.ndarray], texts: list[str]) -> tuple[np.ndar
 
 
 def passes_filters(texts: Texts) -> np.ndarray:
-    cleaner, each = (
-        Cleaner(Source(("",), cleaning=Cleaning(filters=(*FILTERS,)))),
-        len(texts.starts),
-    )
+    # datatrove's filters apply the English rules to every document.
+    source = Source(("",), language="en", cleaning=Cleaning(filters=(*FILTERS,)))
+    cleaner, each = Cleaner(source), len(texts.starts)
     origins = Origins(np.full(each, None), np.arange(each), {})
     verdicts = cleaner.clean(TextBatch(*texts, np.arange(each + 1), origins=origins))
     return np.isin(np.arange(each), verdicts.kept)

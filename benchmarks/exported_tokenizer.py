@@ -24,8 +24,9 @@ MODELS = {
 
 
 def agreement(lines: list[str], model: Path | str, work: Path) -> float:
+    # Without `force`, the job stops if much of the text is unknown to an English model.
     cache = library.TokenCache.build_or_load(
-        work / "cache", documents=lines, key="lines", spm_model_file=model, keep_empty=True
+        work / "cache", documents=lines, key="lines", spm_model_file=model, force=True
     )
     measure(albert_prep("export-tokenizer", work / "cache", f"--output_dir={work / 'hf'}"))
     theirs, same = AutoTokenizer.from_pretrained(work / "hf"), 0

@@ -9,6 +9,7 @@ import argparse
 import bz2
 import csv
 import gzip
+import html
 import io
 import json
 import lzma
@@ -79,6 +80,11 @@ def wet_record(text: str) -> bytes:
     return f"{header}Content-Length: {len(text.encode())}\r\n\r\n{text}\r\n\r\n".encode()
 
 
+def write_wiki(path: Path, documents: list[str]) -> None:
+    escaped = [html.escape(d, quote=False) for d in documents]  # as WikiExtractor does
+    as_text('<doc id="1" url="" title="">\n{}\n</doc>\n')(path, escaped)
+
+
 def as_text(template: str) -> Writer:
     return lambda path, docs: path.write_text("".join(map(template.format, docs)), "utf-8")
 
@@ -96,7 +102,7 @@ WRITERS: dict[str, Writer] = {
     "parquet": lambda path, docs: pq.write_table(pa.table({"text": docs}), path, 2000),
     "arrow": write_arrow,
     "csv": write_csv,
-    "wiki": as_text('<doc id="1" url="" title="">\n{}\n</doc>\n'),
+    "wiki": write_wiki,
     "wet": lambda path, docs: path.write_bytes(b"".join(map(wet_record, docs))),
     "tar": write_tar,
     "each.tar": partial(write_tar, each=1),
