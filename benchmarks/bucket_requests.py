@@ -12,12 +12,14 @@ from unittest import mock
 from urllib.parse import unquote
 
 from albert_prep import storage
+from albert_prep.base.observer import Observer
 from albert_prep.cache import reader
 from albert_prep.cache.chunks import writer
 from albert_prep.cli.main import execute
 from albert_prep.pipeline.runners import local as local_runner
 from albert_prep.records import layout
 from albert_prep.stages import dataset
+from albert_prep.stages.loop import StageLoop, run_on_thread
 from albert_prep.storage import local
 from tests.remote import jobs, servers
 
@@ -61,20 +63,16 @@ def count_loads(inputs):
 
     The files are on a disk, which passes for a bucket: the stand-ins are too slow for so many.
     """
-    reads, read_range, out = Counter(), storage.read_range, f"{inputs}/out"
+    reads, out = Counter(), f"{inputs}/out"
 
-    def counted(path, *span):
-        reads["all"] += 1
-        return read_range(path, *span)
+    def run_counted(stage, *arguments):
+        with mock.patch.object(storage, "read_range", wraps=storage.read_range) as read_range:
+            results = run_on_thread(stage, *arguments)
+        reads[stage.name] += read_range.call_count
+        return results
 
     def run_in_turn(job, *_):
-        before = None
-        for stage in job.stages:
-            with mock.patch.object(storage, "read_range", counted):
-                tasks = (stage.run(task, before, lambda _: None) for task in range(stage.tasks))
-                results = [result for task in tasks for result in task]
-            reads[stage.name] = reads.pop("all", 0)
-            before = stage.finish(results, before)
+        StageLoop(1, Observer(), run_counted).run(job.stages)
 
     with (
         mock.patch.multiple(storage, backend=lambda _: local, is_remote=f"{out}/cache".__eq__),
